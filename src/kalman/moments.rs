@@ -1,0 +1,140 @@
+//! The mean and the stack of the transformed sigma points.
+//!
+//! With the weights w, and the un-anchored points `t = (y − a_out) ⊘ s_out`:
+//!
+//! ```text
+//! x' = Σ wᵢ tᵢ        R' = triangular factor of [diag(shock_sds); √wᵢ (tᵢ − x')]
+//! ```
+//!
+//! The sums run over `y − y₀`, so a constant factor has deviations of exactly zero.
+//!
+//! The parameters are an [`Anchored`] block with `n_all` columns, then the weights.
+
+use super::triangularize::{ROUNDING, Stack};
+use super::{Anchored, drained, take, take_mut};
+use crate::real::Real;
+
+pub struct Moments<T: Real> {
+    n_all: usize,
+    weights: Vec<T::Shared>,
+    root_weights: Vec<T::Shared>,
+    /// `Σ w − 1`, or zero where that is only rounding.
+    excess: T::Shared,
+    shock_sds: Vec<T::Shared>,
+    inverse_scales: Vec<T::Shared>,
+    constants: Vec<T::Shared>,
+    weights_bar: Vec<T>,
+    root_weights_bar: Vec<T>,
+    shock_sds_bar: Vec<T>,
+    scales_bar: Vec<T>,
+    constants_bar: Vec<T>,
+}
+
+impl<T: Real> Moments<T> {
+    pub fn new(zero: T, n: usize, n_all: usize, mut params: &[T::Shared]) -> Self {
+        let anchored = Anchored::read(n, n_all, |count| take(&mut params, count));
+        let weights = take(&mut params, 2 * n + 1);
+        let excess = weights.iter().fold(zero.shared(0.0), |sum, &weight| sum + weight) - 1.0;
+        let rounding = excess.abs().at_most(zero.shared(f64::EPSILON * weights.len() as f64));
+        Self {
+            n_all,
+            weights: weights.to_vec(),
+            root_weights: weights.iter().map(|weight| weight.sqrt()).collect(),
+            excess: excess.only_if(!rounding).with_derivative_of(excess),
+            shock_sds: anchored.shock_sds.to_vec(),
+            inverse_scales: anchored.scales_out[..n].iter().map(|scale| scale.recip()).collect(),
+            constants: anchored.constants_out[..n].to_vec(),
+            weights_bar: vec![zero; weights.len()],
+            root_weights_bar: vec![zero; weights.len()],
+            shock_sds_bar: vec![zero; n],
+            scales_bar: vec![zero; n],
+            constants_bar: vec![zero; n],
+        }
+    }
+
+    /// `values` holds y, factor by factor.
+    #[inline(always)]
+    pub fn forward(&self, n: usize, values: &[T], mean: &mut [T], stack: &mut Stack<T>) {
+        let p = 2 * n + 1;
+        let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);
+        for j in 0..n {
+            let (y, column) = (&values[j * p..][..p], &mut stack.columns[j * p..][..p]);
+            let (centre, inverse) = (y[0], y[0].spread(self.inverse_scales[j]));
+            let base = centre - centre.spread(self.constants[j]);
+            let mut shift = base * centre.spread(self.excess);
+            let mut reach = centre.constant(0.0);
+            for i in 1..p {
+                shift = (y[i] - centre).mul_add(centre.spread(weights[i]), shift);
+                reach = reach.larger((y[i] - centre).abs());
+            }
+            mean[j] = (base + shift) * inverse;
+            for i in 0..p {
+                column[i] = ((y[i] - centre) - shift) * (inverse * centre.spread(root_weights[i]));
+            }
+            stack.sizes[j] = (reach + shift.abs()) * inverse.abs();
+            // A weight is about 1/p, and so is the square of the noise that it lets through.
+            stack.noise[j] = (centre.abs() + reach) * inverse.abs() * (ROUNDING / (p as f64).sqrt());
+            stack.diagonal[j] = centre.spread(self.shock_sds[j]);
+        }
+    }
+
+    /// `stack` holds Ā and s̄. The weights get their cotangents only with `weighted`.
+    #[inline(always)]
+    pub fn backward(
+        &mut self,
+        n: usize,
+        values: &[T],
+        [mean, mean_bar]: [&[T]; 2],
+        stack: &Stack<T>,
+        values_bar: &mut [T],
+        weighted: bool,
+    ) {
+        let p = 2 * n + 1;
+        let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);
+        let (weights_bar, root_weights_bar) = (&mut self.weights_bar[..p], &mut self.root_weights_bar[..p]);
+        for j in 0..n {
+            let (y, y_bar) = (&values[j * p..][..p], &mut values_bar[j * p..][..p]);
+            let column_bar = &stack.columns[j * p..][..p];
+            let any = y[0];
+            let (inverse, constant) = (any.spread(self.inverse_scales[j]), any.spread(self.constants[j]));
+            // The mean is used as it is, and subtracted from every point.
+            let mut total_bar = mean_bar[j];
+            for i in 0..p {
+                total_bar = column_bar[i].mul_add(-any.spread(root_weights[i]), total_bar);
+            }
+            let (mut scale_bar, mut constant_bar) = (self.scales_bar[j], self.constants_bar[j]);
+            for i in 0..p {
+                let t = (y[i] - constant) * inverse;
+                let t_bar =
+                    column_bar[i].mul_add(any.spread(root_weights[i]), total_bar * any.spread(weights[i]));
+                let bar = t_bar * inverse;
+                y_bar[i] = bar;
+                scale_bar = (-bar).mul_add(t, scale_bar);
+                constant_bar -= bar;
+                if weighted {
+                    weights_bar[i] = total_bar.mul_add(t, weights_bar[i]);
+                    root_weights_bar[i] = column_bar[i].mul_add(t - mean[j], root_weights_bar[i]);
+                }
+            }
+            (self.scales_bar[j], self.constants_bar[j]) = (scale_bar, constant_bar);
+            self.shock_sds_bar[j] += stack.diagonal[j];
+        }
+    }
+
+    /// Writes only the entries of the parameters that this step reads.
+    #[inline(always)]
+    pub fn drain(&mut self, mut bars: &mut [T]) {
+        let n = self.shock_sds.len();
+        let bar = Anchored::read(n, self.n_all, |count| take_mut(&mut bars, count));
+        for j in 0..n {
+            bar.shock_sds[j] = drained(&mut self.shock_sds_bar[j]);
+            bar.scales_out[j] = drained(&mut self.scales_bar[j]);
+            bar.constants_out[j] = drained(&mut self.constants_bar[j]);
+        }
+        for (i, bar) in bars[..2 * n + 1].iter_mut().enumerate() {
+            let root_slope = bar.spread(self.root_weights[i].recip() * 0.5);
+            *bar =
+                drained(&mut self.root_weights_bar[i]).mul_add(root_slope, drained(&mut self.weights_bar[i]));
+        }
+    }
+}

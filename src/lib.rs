@@ -1,0 +1,37 @@
+//! The square-root Kalman filter of skill-formation models, for many individuals at once.
+//!
+//! [`linear_predict`] and [`unscented_predict`] take batched ndarray views, and each has an
+//! adjoint for gradients. A [`Transition`] is a transition function written in Rust.
+//!
+//! Calls run on the widest SIMD instructions that the processor has, one individual per
+//! lane, and large ones on several threads. The number of threads never changes a result.
+
+mod api;
+mod cpu;
+mod error;
+mod kalman;
+mod kernel;
+#[cfg(feature = "python")]
+mod python;
+mod real;
+mod runner;
+mod tape;
+mod transition;
+#[cfg(feature = "python")]
+mod xla;
+
+pub use api::*;
+pub use cpu::n_threads;
+pub use error::{Error, Result};
+pub use kernel::MAX_LATENT_FACTORS;
+pub use real::{Real, Special};
+pub use tape::{MAX_TAPE_LENGTH, Symbol};
+pub use transition::Transition;
+
+/// The instruction set in use: `avx512`, `avx2`, `neon` or `scalar`.
+///
+/// The environment variable `SKILLMODELS_RS_SIMD` overrides the choice. It is an error if
+/// it names a set that the processor lacks.
+pub fn instruction_set() -> Result<&'static str> {
+    Ok(cpu::InstructionSet::best()?.name())
+}

@@ -1,0 +1,304 @@
+//! The number type that all the maths is written over.
+//!
+//! The same code is a scalar kernel on `f64`, a SIMD kernel on [`Lanes`], and a recorded
+//! program on [`Symbol`](crate::Symbol).
+//!
+//! SIMD instructions are only available inside [`Real::enter`]. Code that runs per row is
+//! therefore either `#[inline(always)]` or wraps its body in [`enter!`] or [`sized!`].
+
+mod elementary;
+mod lanes;
+
+use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Not, Sub, SubAssign};
+
+pub(crate) use lanes::Lanes;
+
+/// A real number, or one for each of several individuals.
+pub trait Real:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + Add<f64, Output = Self>
+    + Sub<f64, Output = Self>
+    + Mul<f64, Output = Self>
+    + AddAssign
+    + SubAssign
+{
+    /// The result of a comparison.
+    type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
+
+    /// A number that is the same for all individuals, such as a parameter.
+    type Shared: Real;
+
+    /// Whether code for this type is worth compiling once for each small size.
+    #[doc(hidden)]
+    const TUNED: bool = false;
+
+    /// `value` as a number of the same kind as `self`.
+    fn constant(self, value: f64) -> Self;
+    /// `value` as a shared number.
+    fn shared(self, value: f64) -> Self::Shared;
+    /// `shared` as a number of the same kind as `self`.
+    fn spread(self, shared: Self::Shared) -> Self;
+
+    /// `self * factor + addend`, with one rounding where the hardware has it.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The square root.
+    fn sqrt(self) -> Self;
+    /// The absolute value. Its derivative at zero is 1, as in JAX.
+    fn abs(self) -> Self;
+
+    /// `self < other`.
+    fn less(self, other: Self) -> Self::Mask;
+    /// `self <= other`.
+    fn at_most(self, other: Self) -> Self::Mask;
+    /// `self == other`.
+    fn equals(self, other: Self) -> Self::Mask;
+    /// `yes` where `mask` holds, and `no` elsewhere.
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// Whether `mask` may hold for some individual. Only for skipping needless work.
+    #[doc(hidden)]
+    fn any(mask: Self::Mask) -> bool;
+
+    /// `⌊log₂ |self|⌋`; −1023 for zero and subnormals, 1024 for infinity and NaN.
+    #[doc(hidden)]
+    fn exponent(self) -> Self;
+    /// `2^self` for a whole number from −1022 to 1023.
+    #[doc(hidden)]
+    fn power_of_two(self) -> Self;
+    /// A function that the maths library evaluates.
+    fn special(self, function: Special) -> Self;
+
+    /// The exponential.
+    #[inline(always)]
+    fn exp(self) -> Self {
+        elementary::exp(self)
+    }
+    /// The natural logarithm.
+    #[inline(always)]
+    fn ln(self) -> Self {
+        elementary::ln(self)
+    }
+    /// `exp(self) − 1`, accurate near zero.
+    #[inline(always)]
+    fn exp_m1(self) -> Self {
+        elementary::exp_m1(self)
+    }
+    /// `ln(1 + self)`, accurate near zero.
+    #[inline(always)]
+    fn ln_1p(self) -> Self {
+        elementary::ln_1p(self)
+    }
+    /// The hyperbolic tangent.
+    #[inline(always)]
+    fn tanh(self) -> Self {
+        elementary::tanh(self)
+    }
+    /// `self` raised to `power`.
+    #[inline(always)]
+    fn powf(self, power: Self) -> Self {
+        elementary::powf(self, power)
+    }
+    /// The larger number, or NaN if either is. A tie splits the derivative, as in JAX.
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        Self::select(other.less(self) | !self.equals(self), self, other)
+    }
+    /// The smaller number, or NaN if either is.
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        -(-self).max(-other)
+    }
+    /// A cheaper [`max`](Real::max), which may or may not pass on a NaN.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        Self::select(other.less(self), self, other)
+    }
+    /// `1 / self`.
+    #[inline(always)]
+    fn recip(self) -> Self {
+        self.constant(1.0) / self
+    }
+    /// Whether `self` is neither infinite nor NaN.
+    #[inline(always)]
+    fn finite(self) -> Self::Mask {
+        self.abs().less(self.constant(f64::INFINITY))
+    }
+    /// `self` where `mask` holds, and zero elsewhere.
+    #[inline(always)]
+    fn only_if(self, mask: Self::Mask) -> Self {
+        Self::select(mask, self, self.constant(0.0))
+    }
+    /// The value of `self` with the derivative of `proxy`.
+    #[inline(always)]
+    fn with_derivative_of(self, _proxy: Self) -> Self {
+        self
+    }
+
+    /// Runs `body` with this type's instruction set enabled.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+    /// Marks the start of a step that a long program repeats.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn begin_step(self) {}
+}
+
+/// Functions without a SIMD form, evaluated one individual at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Special {
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// The inverse tangent.
+    Atan,
+    /// The error function.
+    Erf,
+    /// One minus the error function.
+    Erfc,
+}
+
+/// Runs a block as a function of its own, with the instruction set of `$number`.
+macro_rules! enter {
+    ($number:expr, $body:expr) => {
+        $crate::real::Real::enter(
+            $number,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use enter;
+
+/// Like [`enter!`], and compiles the block once more for each small value of the
+/// variable `$n`, so that its loops unroll.
+macro_rules! sized {
+    ($number:expr, $n:ident, $body:expr) => {
+        $crate::real::with_size(
+            $number,
+            $n,
+            #[inline(always)]
+            |$n| $body,
+        )
+    };
+}
+pub(crate) use sized;
+
+#[inline(always)]
+pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize) -> R) -> R {
+    if const { T::TUNED } {
+        match n {
+            2 => return enter!(number, body(2)),
+            3 => return enter!(number, body(3)),
+            4 => return enter!(number, body(4)),
+            _ => {}
+        }
+    }
+    enter!(number, body(n))
+}
+
+/// Derives the operators with an `f64` on the right, and the assigning ones.
+macro_rules! mixed_operators {
+    ([$($generics:tt)*] $type:ty) => {
+        $crate::real::mixed_operators!(@constant [$($generics)*] $type, Add, add);
+        $crate::real::mixed_operators!(@constant [$($generics)*] $type, Sub, sub);
+        $crate::real::mixed_operators!(@constant [$($generics)*] $type, Mul, mul);
+        $crate::real::mixed_operators!(@constant [$($generics)*] $type, Div, div);
+        $crate::real::mixed_operators!(@assign [$($generics)*] $type, AddAssign, add_assign, Add::add);
+        $crate::real::mixed_operators!(@assign [$($generics)*] $type, SubAssign, sub_assign, Sub::sub);
+    };
+    (@constant [$($generics:tt)*] $type:ty, $trait:ident, $method:ident) => {
+        impl<$($generics)*> std::ops::$trait<f64> for $type {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, value: f64) -> Self {
+                std::ops::$trait::$method(self, self.constant(value))
+            }
+        }
+    };
+    (@assign [$($generics:tt)*] $type:ty, $trait:ident, $method:ident, $plain:ident::$apply:ident) => {
+        impl<$($generics)*> std::ops::$trait for $type {
+            #[inline(always)]
+            fn $method(&mut self, other: Self) {
+                *self = std::ops::$plain::$apply(*self, other);
+            }
+        }
+    };
+}
+pub(crate) use mixed_operators;
+
+/// `Σ aᵢ bᵢ` over slices that are not empty.
+#[inline(always)]
+pub(crate) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
+    let b = &b[..a.len()];
+    let mut sum = a[0] * b[0];
+    for i in 1..a.len() {
+        sum = a[i].mul_add(b[i], sum);
+    }
+    sum
+}
+
+impl Real for f64 {
+    type Mask = bool;
+    type Shared = f64;
+
+    fn constant(self, value: f64) -> f64 {
+        value
+    }
+    fn shared(self, value: f64) -> f64 {
+        value
+    }
+    fn spread(self, shared: f64) -> f64 {
+        shared
+    }
+    fn mul_add(self, factor: f64, addend: f64) -> f64 {
+        // The fused form is a slow library call on processors that lack it.
+        self * factor + addend
+    }
+    fn sqrt(self) -> f64 {
+        f64::sqrt(self)
+    }
+    fn abs(self) -> f64 {
+        f64::abs(self)
+    }
+    fn less(self, other: f64) -> bool {
+        self < other
+    }
+    fn at_most(self, other: f64) -> bool {
+        self <= other
+    }
+    fn equals(self, other: f64) -> bool {
+        self == other
+    }
+    fn select(mask: bool, yes: f64, no: f64) -> f64 {
+        if mask { yes } else { no }
+    }
+    fn any(mask: bool) -> bool {
+        mask
+    }
+    fn exponent(self) -> f64 {
+        ((self.to_bits() >> 52) & 0x7ff) as f64 - 1023.0
+    }
+    fn power_of_two(self) -> f64 {
+        f64::from_bits(((self + 1023.0) as u64) << 52)
+    }
+    fn special(self, function: Special) -> f64 {
+        match function {
+            Special::Sin => libm::sin(self),
+            Special::Cos => libm::cos(self),
+            Special::Atan => libm::atan(self),
+            Special::Erf => libm::erf(self),
+            Special::Erfc => libm::erfc(self),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! A kernel, ready to run on flat buffers.
+
+use crate::cpu::{self, InstructionSet};
+use crate::error::Result;
+use crate::kernel::{Kernel, Program, Signature, record};
+
+/// The buffers of one call. Each is row-major.
+pub struct Buffers<'a, 'b> {
+    pub n_rows: usize,
+    pub inputs: &'a [&'a [f64]],
+    pub outputs: &'a mut [&'b mut [f64]],
+}
+
+/// [`Kernel`] without its generic methods.
+trait AnyKernel: Send + Sync {
+    fn run(&self, signature: &Signature, set: InstructionSet, buffers: Buffers);
+    fn record(&self) -> Program;
+}
+
+impl<K: Kernel> AnyKernel for K {
+    fn run(&self, signature: &Signature, set: InstructionSet, buffers: Buffers) {
+        cpu::run(self, signature, set, buffers);
+    }
+
+    fn record(&self) -> Program {
+        record(self)
+    }
+}
+
+pub struct Runner {
+    kernel: Box<dyn AnyKernel>,
+    signature: Signature,
+}
+
+impl Runner {
+    pub fn new(kernel: impl Kernel + 'static) -> Self {
+        Self { signature: kernel.signature(), kernel: Box::new(kernel) }
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    pub fn record(&self) -> Program {
+        self.kernel.record()
+    }
+
+    /// Runs on the CPU with the best instruction set.
+    pub fn run(&self, buffers: Buffers) -> Result<()> {
+        self.run_with(InstructionSet::best()?, buffers)
+    }
+
+    pub fn run_with(&self, set: InstructionSet, buffers: Buffers) -> Result<()> {
+        let inputs: Vec<_> = buffers.inputs.iter().map(|buffer| buffer.len()).collect();
+        let outputs: Vec<_> = buffers.outputs.iter().map(|buffer| buffer.len()).collect();
+        self.signature.check(buffers.n_rows, &inputs, &outputs)?;
+        self.kernel.run(&self.signature, set, buffers);
+        Ok(())
+    }
+
+    /// The outputs for these inputs, in new buffers.
+    pub fn outputs(
+        &self,
+        n_rows: usize,
+        inputs: &[&[f64]],
+        run: impl FnOnce(Buffers) -> Result<()>,
+    ) -> Result<Vec<Vec<f64>>> {
+        let mut results: Vec<_> =
+            self.signature.outputs.iter().map(|operand| vec![0.0; operand.len(n_rows)]).collect();
+        let mut outputs: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
+        run(Buffers { n_rows, inputs, outputs: &mut outputs })?;
+        Ok(results)
+    }
+}

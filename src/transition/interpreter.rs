@@ -1,0 +1,160 @@
+//! Runs a [`Plan`] on blocks of points.
+
+use super::plan::{Instruction, ONE, Plan, Term};
+use crate::real::{Real, enter};
+use crate::tape::{Binary, Unary, choose};
+
+/// The most points in a block. More would push the registers out of the first-level cache.
+const BLOCK: usize = 5;
+
+pub struct Registers<T>(Vec<[T; BLOCK]>);
+
+/// The points `start..start + width` of arrays that have `n_points` entries per row.
+struct Block<'a, T: Real> {
+    plan: &'a Plan,
+    table: &'a [T::Shared],
+    n_points: usize,
+    start: usize,
+    inputs: &'a [T],
+    outputs: &'a mut [T],
+    sums: &'a mut [T],
+}
+
+impl<T: Real> Registers<T> {
+    pub fn new(zero: T, plans: &[&Plan]) -> Self {
+        let count = plans.iter().map(|plan| plan.n_registers).max().unwrap_or(1);
+        let mut registers = vec![[zero; BLOCK]; count];
+        registers[ONE as usize] = [zero.constant(1.0); BLOCK];
+        Self(registers)
+    }
+
+    /// `inputs` and `outputs` hold `n_points` consecutive entries for each variable.
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        table: &[T::Shared],
+        n_points: usize,
+        inputs: &[T],
+        outputs: &mut [T],
+        sums: &mut [T],
+    ) {
+        let registers = &mut self.0[..];
+        let one = registers[ONE as usize][0];
+        let mut block = Block { plan, table, n_points, start: 0, inputs, outputs, sums };
+        while block.start < n_points {
+            let left = n_points - block.start;
+            block.start += match left.div_ceil(left.div_ceil(BLOCK)) {
+                5 => enter!(one, block.run::<5>(registers)),
+                4 => enter!(one, block.run::<4>(registers)),
+                3 => enter!(one, block.run::<3>(registers)),
+                _ => enter!(one, block.run::<1>(registers)),
+            };
+        }
+    }
+}
+
+/// Sets each point of a register from the same point of others.
+macro_rules! pointwise {
+    ($registers:ident, $width:expr, $to:expr, |$($operand:ident),+| $value:expr) => {
+        for point in 0..$width {
+            $(let $operand = $registers[$operand as usize][point];)+
+            $registers[$to as usize][point] = $value;
+        }
+    };
+}
+
+impl<T: Real> Block<'_, T> {
+    /// Returns the number of points done.
+    #[inline(always)]
+    fn run<const WIDTH: usize>(&mut self, registers: &mut [[T; BLOCK]]) -> usize {
+        let one = registers[ONE as usize][0];
+        for instruction in &self.plan.instructions {
+            match *instruction {
+                Instruction::Load { to, input } => {
+                    let from = &self.inputs[input as usize * self.n_points + self.start..][..WIDTH];
+                    copy(&mut registers[to as usize][..WIDTH], from);
+                }
+                Instruction::Store { output, from } => {
+                    let to = &mut self.outputs[output as usize * self.n_points + self.start..][..WIDTH];
+                    copy(to, &registers[from as usize][..WIDTH]);
+                }
+                Instruction::Sum { to, ref terms } => {
+                    let totals = self.sum::<WIDTH>(one, registers, &self.plan.terms[terms.clone()]);
+                    copy(&mut registers[to as usize][..WIDTH], &totals);
+                }
+                Instruction::Accumulate { factor, ref partners } => {
+                    let factor = registers[factor as usize];
+                    for &(sum, partner) in &self.plan.partners[partners.clone()] {
+                        let partner = &registers[partner as usize];
+                        let mut total = self.sums[sum as usize];
+                        for point in 0..WIDTH {
+                            total = factor[point].mul_add(partner[point], total);
+                        }
+                        self.sums[sum as usize] = total;
+                    }
+                }
+                Instruction::Select { to, condition, yes, no } => {
+                    pointwise!(registers, WIDTH, to, |condition, yes, no| choose(condition, yes, no));
+                }
+                Instruction::Unary { to, op, a } => unary(registers, WIDTH, to, op, a),
+                Instruction::Binary { to, op, a, b } => binary(registers, WIDTH, to, op, [a, b]),
+            }
+        }
+        WIDTH
+    }
+
+    #[inline(always)]
+    fn sum<const WIDTH: usize>(&self, one: T, registers: &[[T; BLOCK]], terms: &[Term]) -> [T; WIDTH] {
+        // Adding to minus zero changes nothing, not even the sign of a zero.
+        let mut totals = [one.constant(-0.0); WIDTH];
+        for &term in terms {
+            match term {
+                Term::Scaled(entry, a) => {
+                    let (coefficient, a) = (one.spread(self.table[entry as usize]), &registers[a as usize]);
+                    for point in 0..WIDTH {
+                        totals[point] = coefficient.mul_add(a[point], totals[point]);
+                    }
+                }
+                Term::Product(a, b) => {
+                    let (a, b) = (&registers[a as usize], &registers[b as usize]);
+                    for point in 0..WIDTH {
+                        totals[point] = a[point].mul_add(b[point], totals[point]);
+                    }
+                }
+                Term::NegatedProduct(a, b) => {
+                    let (a, b) = (&registers[a as usize], &registers[b as usize]);
+                    for point in 0..WIDTH {
+                        totals[point] = (-a[point]).mul_add(b[point], totals[point]);
+                    }
+                }
+            }
+        }
+        totals
+    }
+}
+
+#[inline(always)]
+fn copy<T: Copy>(to: &mut [T], from: &[T]) {
+    for point in 0..to.len() {
+        to[point] = from[point];
+    }
+}
+
+// These are long, so all widths share one copy.
+
+#[inline(never)]
+fn unary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Unary, a: u32) {
+    enter!(
+        registers[0][0],
+        match op {
+            Unary::Exp => pointwise!(registers, width, to, |a| a.exp()),
+            Unary::Ln => pointwise!(registers, width, to, |a| a.ln()),
+            _ => pointwise!(registers, width, to, |a| op.apply(a)),
+        }
+    )
+}
+
+#[inline(never)]
+fn binary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Binary, [a, b]: [u32; 2]) {
+    enter!(registers[0][0], pointwise!(registers, width, to, |a, b| op.apply(a, b)))
+}
