@@ -122,7 +122,7 @@ def test_fused_function(name):
 def test_unfused_function(name):
     problem = problems.unscented(transition=after(UNFUSED[name]))
     assert_matches(problem, textbook)
-    assert _kernels(problem) == {"moments"}
+    assert _kernels(problem) == {"sigma_points", "moments"}
 
 
 @pytest.mark.parametrize("name", EITHER)
@@ -140,14 +140,14 @@ def test_ties_follow_jax(name):
 
 def test_the_shared_problems_take_the_paths_that_their_names_say():
     assert _kernels(problems.unscented()) == {"unscented"}
-    assert _kernels(problems.unfused()) == {"moments"}
+    assert _kernels(problems.unfused()) == {"sigma_points", "moments"}
 
 
 def test_float32_intermediates_keep_their_rounding():
     transition = after(lambda x: (x.astype(jnp.float32) + 2**20).astype(float) - 2**20)
     problem = problems.unscented(transition=transition)
     assert_matches(problem, textbook, 1e-6)
-    assert _kernels(problem) == {"moments"}
+    assert _kernels(problem) == {"sigma_points", "moments"}
 
 
 def test_nan_in_a_branch_not_taken_does_not_reach_the_values():

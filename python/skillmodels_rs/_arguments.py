@@ -1,0 +1,84 @@
+"""Checks of the arrays that users pass."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from skillmodels_rs._native import MAX_LATENT_FACTORS
+
+Array = NDArray[np.float64] | jax.Array
+Shape = tuple[int, ...]
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def array(name: str, value: Any) -> Array:
+    """A JAX array of real numbers as it is, and all else as contiguous float64."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT64:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"`{name}` must not be a masked array. Fill it with NaN.")
+    is_jax = isinstance(value, jax.Array)
+    try:
+        converted: Any = value if is_jax else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"`{name}` must be one array of real numbers.") from error
+    if not np.can_cast(converted.dtype, _FLOAT64, "same_kind"):
+        raise TypeError(
+            f"`{name}` must be an array of real numbers, but is a "
+            f"{type(value).__name__} with the dtype {converted.dtype}."
+        )
+    result: Array = converted if is_jax else np.array(converted, _FLOAT64, order="C")
+    return result
+
+
+def shaped(name: str, value: Any, *shapes: Shape) -> Array:
+    """An `array` that has one of the shapes."""
+    result = array(name, value)
+    if result.shape not in shapes:
+        expected = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise ValueError(
+            f"`{name}` must have shape {expected}, but has shape {result.shape}."
+        )
+    return result
+
+
+def with_axes(name: str, value: Any, *axes: str) -> Array:
+    result = array(name, value)
+    if result.ndim != len(axes):
+        raise ValueError(
+            f"`{name}` must have shape ({', '.join(axes)}), "
+            f"but has shape {result.shape}."
+        )
+    return result
+
+
+def beliefs(states: Any, upper_chols: Any) -> tuple[Array, Array]:
+    states = with_axes("states", states, "n_obs", "n_mixtures", "n_latent")
+    _, n_mixtures, n = states.shape
+    if not (n_mixtures and 1 <= n <= MAX_LATENT_FACTORS):
+        raise ValueError(
+            f"`states` must have a mixture component and from 1 to {MAX_LATENT_FACTORS} "
+            f"latent factors, but has shape {states.shape}."
+        )
+    return states, shaped("upper_chols", upper_chols, (*states.shape, n))
+
+
+def columns(name: str, value: Any, n_obs: int) -> Array:
+    """An array with a row for each individual, and any number of columns."""
+    result = with_axes(name, value, "n_obs", "n_columns")
+    return shaped(name, result, (n_obs, result.shape[1]))
+
+
+def coefficients(trans_coeffs: Any, key: str, length: int) -> Array:
+    if not isinstance(trans_coeffs, Mapping):
+        kind = type(trans_coeffs).__name__
+        raise TypeError(f"`trans_coeffs` must be a dict of arrays, but is a {kind}.")
+    if key not in trans_coeffs:
+        raise ValueError(f"`trans_coeffs` has no entry for {key!r}.")
+    return shaped(f"trans_coeffs[{key!r}]", trans_coeffs[key], (length,))

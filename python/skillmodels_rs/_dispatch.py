@@ -1,0 +1,51 @@
+"""Sends a call to the native code: NumPy arrays directly, and JAX arrays through XLA."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skillmodels_rs import _native, _primitive
+from skillmodels_rs._arguments import Array
+from skillmodels_rs._kernel import Kernel
+
+_IMPORTING_PROCESS = os.getpid()
+
+runner = lru_cache(maxsize=64)(_native.Runner)
+
+
+def require_jax() -> None:
+    """Raise an error where a computation in JAX would hang."""
+    if os.getpid() != _IMPORTING_PROCESS:
+        raise RuntimeError(
+            "This call needs JAX, which cannot compute in a forked process. Start the "
+            'workers with `multiprocessing.get_context("spawn")`.'
+        )
+
+
+def is_numpy(arrays: Sequence[Array]) -> bool:
+    return all(type(array) is np.ndarray for array in arrays)
+
+
+def require_x64() -> None:
+    if not jax.enable_x64.value:
+        raise ValueError(
+            "JAX arrays need 64-bit mode. Call "
+            '`jax.config.update("jax_enable_x64", True)` before you create any.'
+        )
+
+
+def run(kernel: Kernel, operands: Sequence[Array]) -> list[Any]:
+    """The kernel's outputs, as JAX arrays if any operand is one."""
+    if not is_numpy(operands):
+        require_x64()
+        require_jax()
+        return _primitive.bind(kernel, [jnp.asarray(x, jnp.float64) for x in operands])
+    n_rows = len(operands[0])
+    outputs = [np.empty(output.full_shape(n_rows)) for output in kernel.outputs]
+    runner(kernel.spec).run(n_rows, operands, outputs)
+    return outputs

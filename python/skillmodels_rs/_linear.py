@@ -1,0 +1,108 @@
+"""The linear predict, with skillmodels' signature."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from skillmodels_rs import _arguments, _dispatch
+from skillmodels_rs._arguments import Array
+from skillmodels_rs._kernel import Kernel, describe, row, shared
+
+
+@lru_cache(maxsize=256)
+def _kernel(n_mixtures: int, n_observed: int, is_constant: tuple[bool, ...]) -> Kernel:
+    n = len(is_constant)
+    beliefs = row(n_mixtures, n), row(n_mixtures, n, n)
+    coefficients = [shared(n + n_observed + 1)] * is_constant.count(False)
+    anchored = shared(n), shared(2, n), shared(2, n)
+    return Kernel(
+        "linear",
+        describe("linear", n_mixtures, n, n_observed, is_constant=is_constant),
+        (*beliefs, row(n_observed), *anchored, *coefficients),
+        beliefs,
+    )
+
+
+def _latent_columns(name: str, value: ArrayLike, n: int, n_all: int) -> Array:
+    array = _arguments.shaped(name, value, (2, n_all), (2, n))
+    if array.shape[1] == n:
+        return array
+    return array[:, :n].copy() if isinstance(array, np.ndarray) else array[:, :n]
+
+
+def linear_predict(
+    transition_func: object,
+    states: ArrayLike,
+    upper_chols: ArrayLike,
+    sigma_scaling_factor: ArrayLike | None,
+    sigma_weights: ArrayLike | None,
+    trans_coeffs: Mapping[str, ArrayLike],
+    shock_sds: ArrayLike,
+    anchoring_scaling_factors: ArrayLike,
+    anchoring_constants: ArrayLike,
+    observed_factors: ArrayLike,
+    *,
+    latent_factors: Sequence[str],
+    constant_factor_indices: Collection[int],
+    n_all_factors: int,
+) -> tuple[Any, Any]:
+    """Move the beliefs one period on through a linear transition.
+
+    Args:
+        transition_func: Not read.
+        states: (n_obs, n_mixtures, n).
+        upper_chols: (n_obs, n_mixtures, n, n), the factors R of the covariances RᵀR.
+        sigma_scaling_factor: Not read.
+        sigma_weights: Not read.
+        trans_coeffs: For each factor that is not constant, its `n_all_factors` slopes
+            and then its intercept.
+        shock_sds: (n,). They are divided by the next period's scaling factors.
+        anchoring_scaling_factors: (2, n_all_factors) or (2, n), for this period and
+            the next.
+        anchoring_constants: Like `anchoring_scaling_factors`.
+        observed_factors: (n_obs, n_all_factors − n).
+        latent_factors: The n names.
+        constant_factor_indices: The positions of the factors that keep their value.
+        n_all_factors: The number of latent and observed factors.
+
+    Returns:
+        The predicted states and upper triangular factors, in float64. They are JAX
+        arrays if any argument is one, and otherwise NumPy arrays.
+    """
+    means, factors = _arguments.beliefs(states, upper_chols)
+    (n_obs, n_mixtures, n), n_all = means.shape, n_all_factors
+    if len(latent_factors) != n:
+        raise ValueError(
+            f"`latent_factors` must have {n} names, as `states` has shape "
+            f"{means.shape}, but has {len(latent_factors)}."
+        )
+    if not isinstance(n_all, int | np.integer) or n_all < n:
+        raise ValueError(f"`n_all_factors` must be {n} or more, but is {n_all!r}.")
+    if not all(index in range(n) for index in constant_factor_indices):
+        raise ValueError(
+            f"`constant_factor_indices` must be from 0 to {n - 1}, "
+            f"but is {constant_factor_indices}."
+        )
+    is_constant = tuple(index in constant_factor_indices for index in range(n))
+    n_all = int(n_all)
+    operands = [
+        means,
+        factors,
+        _arguments.shaped("observed_factors", observed_factors, (n_obs, n_all - n)),
+        _arguments.shaped("shock_sds", shock_sds, (n,)),
+        _latent_columns(
+            "anchoring_scaling_factors", anchoring_scaling_factors, n, n_all
+        ),
+        _latent_columns("anchoring_constants", anchoring_constants, n, n_all),
+        *(
+            _arguments.coefficients(trans_coeffs, name, n_all + 1)
+            for name, constant in zip(latent_factors, is_constant, strict=True)
+            if not constant
+        ),
+    ]
+    kernel = _kernel(n_mixtures, n_all - n, is_constant)
+    new_states, new_chols = _dispatch.run(kernel, operands)
+    return new_states, new_chols

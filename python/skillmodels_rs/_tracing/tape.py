@@ -1,0 +1,70 @@
+"""Builds a tape of scalar operations. `src/tape/mod.rs` describes the format."""
+
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from skillmodels_rs._native import MAX_TAPE_LENGTH
+
+
+class NotFusableError(Exception):
+    """The function does something that a tape cannot express."""
+
+
+# What JAX needs to turn negative indices into positions.
+_FOLDS: dict[str, Callable[[float, float], float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "less": operator.lt,
+    "at_most": operator.le,
+    "equals": operator.eq,
+}
+
+
+class Tape:
+    """Each method returns the position of its result."""
+
+    def __init__(self, n_inputs: int) -> None:
+        self.n_inputs = n_inputs
+        self.constants: dict[int, float] = {}
+        self._positions: dict[tuple[str, Any], int] = {}
+        self.inputs = [self._push("input", index) for index in range(n_inputs)]
+        self.zero, self.one = self.constant(0.0), self.constant(1.0)
+
+    def _push(self, kind: str, content: Any) -> int:
+        position = self._positions.setdefault((kind, content), len(self._positions))
+        if position >= MAX_TAPE_LENGTH:
+            raise NotFusableError("the tape is too long")
+        return position
+
+    def constant(self, value: float) -> int:
+        (bits,) = struct.unpack("Q", struct.pack("d", value))
+        position = self._push("constant", bits)
+        self.constants[position] = float(value)
+        return position
+
+    def unary(self, name: str, a: int) -> int:
+        return self._push("unary", (name, a))
+
+    def binary(self, name: str, a: int, b: int) -> int:
+        if a in self.constants and b in self.constants and name in _FOLDS:
+            return self.constant(_FOLDS[name](self.constants[a], self.constants[b]))
+        return self._push("binary", (name, a, b))
+
+    def select(self, condition: int, yes: int, no: int) -> int:
+        if condition in self.constants:
+            return yes if self.constants[condition] else no
+        return self._push("select", (condition, yes, no))
+
+    def with_derivative_of(self, value: int, proxy: int) -> int:
+        return self.binary("with_derivative_of", value, proxy)
+
+    def frozen(self, a: int) -> int:
+        """The value of `a`, with no derivative."""
+        return a if a in self.constants else self.with_derivative_of(a, self.zero)
+
+    def describe(self, outputs: Sequence[int]) -> dict[str, Any]:
+        ops = [{kind: content} for kind, content in self._positions]
+        return {"n_inputs": self.n_inputs, "ops": ops, "outputs": list(outputs)}
