@@ -61,9 +61,7 @@ def complete_params(
     level: float = 0.0,
 ) -> pd.DataFrame:
     """Fill each entry that the model leaves free; keep the pinned ones."""
-    params = get_maximization_inputs(spec, data, chs_options=NO_SEEDING)[
-        "params_template"
-    ].copy()
+    params = get_maximization_inputs(spec, data, chs_options=NO_SEEDING)["params_template"].copy()
     values = params["value"].to_numpy(dtype=float, copy=True)
     n_mix = spec.n_mixtures
     for row, (kind, period, first, second) in enumerate(params.index):
@@ -187,9 +185,7 @@ def cnlsy_cf() -> Workload:
     factors["investment"] = replace(factors["investment"], is_endogenous=True)
     spec = ModelSpec(factors=factors, n_mixtures=2).with_correction(
         "investment",
-        CorrectionSpec(
-            instruments=("log_income_observed",), targets=("skills",), kappa_degree=2
-        ),
+        CorrectionSpec(instruments=("log_income_observed",), targets=("skills",), kappa_degree=2),
     )
     data = _cnlsy_data()
     return spec, data, complete_params(spec, data)
@@ -221,9 +217,7 @@ def _panel(
         for column, slope in zip(_indicators(name), (1.0, 0.8, 1.15), strict=True):
             noise = rng.normal(scale=0.6, size=(n, n_periods))
             columns[column] = (slope * states[:, :, k] + noise).ravel()
-    index = pd.MultiIndex.from_product(
-        [range(n), range(n_periods)], names=["id", "period"]
-    )
+    index = pd.MultiIndex.from_product([range(n), range(n_periods)], names=["id", "period"])
     return pd.DataFrame(columns, index=index)
 
 
@@ -273,9 +267,7 @@ def translog6() -> Workload:
     stays = np.arange(n_periods)[None, :] < waves[:, None]
     data = data.loc[stays.ravel()].drop(columns="income")
     spec = ModelSpec(
-        factors={
-            name: factor([_indicators(name)] * n_periods, "translog") for name in names
-        },
+        factors={name: factor([_indicators(name)] * n_periods, "translog") for name in names},
         n_mixtures=2,
     )
     return spec, data, complete_params(spec, data)
@@ -316,9 +308,7 @@ def ageing(n: int = 1000) -> Workload:
         for k, name in enumerate(names)
         for column in measured[name]
     }
-    index = pd.MultiIndex.from_product(
-        [range(n), range(n_periods)], names=["id", "period"]
-    )
+    index = pd.MultiIndex.from_product([range(n), range(n_periods)], names=["id", "period"])
     data = pd.DataFrame(columns, index=index)
     data = data.mask(rng.random(data.shape) < 0.1)
     spec = ModelSpec(
