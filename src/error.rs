@@ -48,7 +48,11 @@ macro_rules! require {
 }
 pub(crate) use require;
 
-pub(crate) fn check_shape(argument: &'static str, actual: &[usize], expected: &[usize]) -> Result<()> {
+pub(crate) fn check_shape(
+    argument: &'static str,
+    actual: &[usize],
+    expected: &[usize],
+) -> Result<()> {
     if actual == expected {
         return Ok(());
     }
@@ -59,6 +63,9 @@ pub(crate) fn check_shape(argument: &'static str, actual: &[usize], expected: &[
 /// What to tell the user about a panic that was caught at the boundary.
 #[cfg(feature = "python")]
 pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     format!("skillmodels-rs hit a bug, please report it: {}", text.unwrap_or("no message"))
 }

@@ -9,6 +9,7 @@
 mod api;
 mod cpu;
 mod error;
+mod filter;
 mod kalman;
 mod kernel;
 #[cfg(feature = "python")]

@@ -41,7 +41,11 @@ impl<'a> BeliefsView<'a> {
         let (n_obs, n_mixtures, n_latent) = self.states.dim();
         let sizes = Sizes { n_mixtures, n_latent, n_observed };
         sizes.check()?;
-        check_shape("upper_chols", self.upper_chols.shape(), &[n_obs, n_mixtures, n_latent, n_latent])?;
+        check_shape(
+            "upper_chols",
+            self.upper_chols.shape(),
+            &[n_obs, n_mixtures, n_latent, n_latent],
+        )?;
         Ok(sizes)
     }
 
@@ -52,7 +56,11 @@ impl<'a> BeliefsView<'a> {
     /// These cotangents, once they are known to have the shapes of `primal`.
     fn flat_like(self, primal: BeliefsView) -> Result<[Cow<'a, [f64]>; 2]> {
         check_shape("cotangents.states", self.states.shape(), primal.states.shape())?;
-        check_shape("cotangents.upper_chols", self.upper_chols.shape(), primal.upper_chols.shape())?;
+        check_shape(
+            "cotangents.upper_chols",
+            self.upper_chols.shape(),
+            primal.upper_chols.shape(),
+        )?;
         Ok(self.flat())
     }
 }

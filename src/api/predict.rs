@@ -61,7 +61,10 @@ pub struct UnscentedGradient {
 /// Julier's scaling factor and weights for n latent factors. skillmodels uses `kappa` = 2.
 pub fn julier_sigma_points(n: usize, kappa: f64) -> (f64, Array1<f64>) {
     let total = n as f64 + kappa;
-    (total.sqrt(), Array1::from_shape_fn(2 * n + 1, |point| if point == 0 { kappa } else { 0.5 } / total))
+    (
+        total.sqrt(),
+        Array1::from_shape_fn(2 * n + 1, |point| if point == 0 { kappa } else { 0.5 } / total),
+    )
 }
 
 /// A kernel and its inputs.
@@ -73,7 +76,11 @@ struct Call<'a> {
 impl<'a> Predict<'a> {
     fn sizes(self) -> Result<Sizes> {
         let sizes = self.beliefs.sizes(self.observed_factors.ncols())?;
-        check_shape("observed_factors", self.observed_factors.shape(), &[self.n_obs(), sizes.n_observed])?;
+        check_shape(
+            "observed_factors",
+            self.observed_factors.shape(),
+            &[self.n_obs(), sizes.n_observed],
+        )?;
         check_shape("shock_sds", self.shock_sds.shape(), &[sizes.n_latent])?;
         Ok(sizes)
     }
@@ -95,7 +102,11 @@ impl<'a> Predict<'a> {
             Ok(flat(array.slice_move(s![.., ..kept])))
         };
         let scales = columns("anchoring_scaling_factors", self.anchoring_scaling_factors)?;
-        Ok([flat(self.shock_sds), scales, columns("anchoring_constants", self.anchoring_constants)?])
+        Ok([
+            flat(self.shock_sds),
+            scales,
+            columns("anchoring_constants", self.anchoring_constants)?,
+        ])
     }
 
     fn run(self, mut call: Call<'a>, cotangents: Option<BeliefsView<'a>>) -> Result<Outputs> {
@@ -106,7 +117,12 @@ impl<'a> Predict<'a> {
     }
 
     /// Takes the cotangents of [`Predict::anchored`], and completes the gradient.
-    fn gradient(self, rows: (Beliefs, Array2<f64>), kept: usize, outputs: &mut Outputs) -> PredictGradient {
+    fn gradient(
+        self,
+        rows: (Beliefs, Array2<f64>),
+        kept: usize,
+        outputs: &mut Outputs,
+    ) -> PredictGradient {
         let shock_sds = outputs.array(self.shock_sds.raw_dim());
         let [anchoring_scaling_factors, anchoring_constants] =
             [self.anchoring_scaling_factors, self.anchoring_constants].map(|like| {
@@ -149,7 +165,11 @@ impl<'a> Predict<'a> {
         check_shape("transition", &[transition.n_latent(), transition.n_factors()], &[n, n_all])?;
         check_shape("params", params.shape(), &[transition.n_params()])?;
         check_shape("sigma_weights", sigma_weights.shape(), &[2 * n + 1])?;
-        require!(!sigma_weights.iter().any(|&weight| weight < 0.0), "sigma_weights", "must not be negative");
+        require!(
+            !sigma_weights.iter().any(|&weight| weight < 0.0),
+            "sigma_weights",
+            "must not be negative"
+        );
         let mut inputs = self.rows();
         inputs.push(vec![sigma_scaling_factor].into());
         inputs.extend(self.anchored(sizes, n_all)?);
@@ -189,7 +209,10 @@ impl<'a> Predict<'a> {
 /// assert_eq!(predicted.upper_chols, array![[[[5.0]]]]);
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
-pub fn linear_predict<'a>(predict: Predict<'a>, coefficients: ArrayView2<'a, f64>) -> Result<Beliefs> {
+pub fn linear_predict<'a>(
+    predict: Predict<'a>,
+    coefficients: ArrayView2<'a, f64>,
+) -> Result<Beliefs> {
     Ok(predict.run(predict.linear(coefficients, false)?, None)?.beliefs(predict.beliefs))
 }
 
@@ -201,7 +224,8 @@ pub fn linear_predict_adjoint<'a>(
     cotangents: BeliefsView<'a>,
 ) -> Result<(PredictGradient, Array2<f64>)> {
     let mut outputs = predict.run(predict.linear(coefficients, true)?, Some(cotangents))?;
-    let gradient = predict.gradient(predict.row_gradient(&mut outputs), coefficients.nrows(), &mut outputs);
+    let gradient =
+        predict.gradient(predict.row_gradient(&mut outputs), coefficients.nrows(), &mut outputs);
     let mut coefficients_bar = Array2::zeros(coefficients.raw_dim());
     for mut row in coefficients_bar.rows_mut() {
         row.assign(&outputs.array(Ix1(coefficients.ncols())));

@@ -54,15 +54,18 @@ impl InstructionSet {
     /// The one that `SKILLMODELS_RS_SIMD` names, or else the fastest.
     pub fn best() -> Result<Self> {
         static BEST: OnceBox<Result<InstructionSet>> = OnceBox::new();
-        BEST.get_or_init(|| Box::new(Self::named(&std::env::var(VARIABLE).unwrap_or_default()))).clone()
+        BEST.get_or_init(|| Box::new(Self::named(&std::env::var(VARIABLE).unwrap_or_default())))
+            .clone()
     }
 
     fn named(name: &str) -> Result<Self> {
         let available = Self::available();
-        available.iter().copied().find(|set| name.is_empty() || set.name() == name).ok_or_else(|| {
-            let names: Vec<_> = available.iter().map(|set| set.name()).collect();
-            Error::invalid(VARIABLE, format!("is {name:?}, but this processor has {names:?}"))
-        })
+        available.iter().copied().find(|set| name.is_empty() || set.name() == name).ok_or_else(
+            || {
+                let names: Vec<_> = available.iter().map(|set| set.name()).collect();
+                Error::invalid(VARIABLE, format!("is {name:?}, but this processor has {names:?}"))
+            },
+        )
     }
 
     pub fn name(self) -> &'static str {

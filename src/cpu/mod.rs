@@ -64,7 +64,8 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
         .map(|output| &mut **output)
         .zip(&signature.outputs)
         .partition(|(_, operand)| operand.per_row);
-    let (mut row_outputs, row_operands): (Vec<&mut [f64]>, Vec<Operand>) = row_outputs.into_iter().unzip();
+    let (mut row_outputs, row_operands): (Vec<&mut [f64]>, Vec<Operand>) =
+        row_outputs.into_iter().unzip();
 
     let (n_sums, cost) = (width(&signature.outputs, false), signature.cost.max(1));
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);
@@ -75,7 +76,8 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
         .into_iter()
         .map(|rows| {
             let parts = row_outputs.iter_mut().zip(&row_operands);
-            let outputs = parts.map(|(output, operand)| take(output, operand.len(rows.len()))).collect();
+            let outputs =
+                parts.map(|(output, operand)| take(output, operand.len(rows.len()))).collect();
             Chunk { rows, outputs, sums: take(&mut rest, n_sums) }
         })
         .collect();
@@ -131,11 +133,16 @@ impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
 
     fn run(&mut self, inputs: &[(usize, &[f64])], mut chunk: Chunk) {
         let count = chunk.rows.len().min(T::LANES);
-        let widths: Vec<_> = chunk.outputs.iter().map(|output| output.len() / chunk.rows.len()).collect();
+        let widths: Vec<_> =
+            chunk.outputs.iter().map(|output| output.len() / chunk.rows.len()).collect();
         for row in chunk.rows.clone().step_by(T::LANES) {
             let mut tiles = &mut self.inputs[..];
             for &(width, input) in inputs {
-                self.zero.load(crate::kalman::take_mut(&mut tiles, width), &input[row * width..], count);
+                self.zero.load(
+                    crate::kalman::take_mut(&mut tiles, width),
+                    &input[row * width..],
+                    count,
+                );
             }
             self.kernel.row(&mut self.work, &self.inputs, &mut self.outputs);
             let mut tiles = &self.outputs[..];

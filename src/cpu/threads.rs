@@ -24,7 +24,9 @@ fn pool() -> Option<&'static ThreadPool> {
     loop {
         let entry = cell.get_or_init(|| {
             // Rayon reads `RAYON_NUM_THREADS`, and otherwise the CPU affinity and quota.
-            let pool = ThreadPoolBuilder::new().thread_name(|index| format!("skillmodels-{index}")).build();
+            let pool = ThreadPoolBuilder::new()
+                .thread_name(|index| format!("skillmodels-{index}"))
+                .build();
             Box::new(Pools { process, pool: pool.ok(), next: OnceBox::new() })
         });
         if entry.process == process {

@@ -108,12 +108,15 @@ impl<S: Simd> Tile for Lanes<S> {
                     len,
                     #[inline(always)]
                     |count: usize, stride: usize, column: usize| {
-                        let rows = &rows[half * len * width + column..][..(count - 1) * stride + len];
+                        let rows =
+                            &rows[half * len * width + column..][..(count - 1) * stride + len];
                         let mut vectors = [self.0[0]; WIDEST];
                         for i in 0..count {
-                            vectors[i] = S::f64s::from_slice(self.simd(), &rows[i * stride..][..len]);
+                            vectors[i] =
+                                S::f64s::from_slice(self.simd(), &rows[i * stride..][..len]);
                         }
-                        let (vectors, tiles) = (deinterleave::<S>(vectors, count), &mut tiles[column..]);
+                        let (vectors, tiles) =
+                            (deinterleave::<S>(vectors, count), &mut tiles[column..]);
                         for i in 0..count {
                             if let Some(tile) = tiles.get_mut(i) {
                                 tile.0[half] = vectors[i];
@@ -150,7 +153,8 @@ impl<S: Simd> Tile for Lanes<S> {
                             }
                         }
                         let vectors = interleave::<S>(vectors, count);
-                        let rows = &mut rows[half * len * width + column..][..(count - 1) * stride + len];
+                        let rows =
+                            &mut rows[half * len * width + column..][..(count - 1) * stride + len];
                         for i in 0..count {
                             vectors[i].store_slice(&mut rows[i * stride..][..len]);
                         }

@@ -62,7 +62,14 @@ pub fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: 
 
 /// Replaces entries of row i of P̄, right of the diagonal, by the lower solution.
 #[inline(never)]
-fn prefer_lower<T: Real>(n: usize, i: usize, small: T::Mask, upper: &[T], upper_bar: &[T], bar: &mut [T]) {
+fn prefer_lower<T: Real>(
+    n: usize,
+    i: usize,
+    small: T::Mask,
+    upper: &[T],
+    upper_bar: &[T],
+    bar: &mut [T],
+) {
     let row = &upper[i * n..][..n];
     enter!(row[i], {
         let dropped = row[i].equals(row[i].constant(0.0));
@@ -70,7 +77,8 @@ fn prefer_lower<T: Real>(n: usize, i: usize, small: T::Mask, upper: &[T], upper_
             let later_row = &upper[j * n..][..n];
             let lower = remainder(j, later_row, upper_bar[j * n + i], &bar[i * n..][..n])
                 * inverse_pivot(later_row[j]);
-            let misfit = remainder(i, row, upper_bar[i * n + j], &bar[j * n..][..n]) - row[i] * lower;
+            let misfit =
+                remainder(i, row, upper_bar[i * n + j], &bar[j * n..][..n]) - row[i] * lower;
             let mut terms = upper_bar[i * n + j].abs();
             for l in i + 1..n {
                 terms += (row[l] * bar[j * n + l]).abs();

@@ -11,7 +11,7 @@
 //! factor that is not constant.
 
 use super::triangularize::{ROUNDING, Stack};
-use super::{Anchored, Belief, BeliefMut, column_size, drained, take, take_mut};
+use super::{Anchored, Belief, BeliefMut, MomentsBar, column_size, drained, take, take_mut};
 use crate::real::Real;
 
 pub struct Linear<T: Real> {
@@ -123,7 +123,8 @@ impl<T: Real> Linear<T> {
     ) {
         let (state, upper) = (&belief.state[..n], &belief.upper_chol[..n * n]);
         for j in 0..n {
-            let (slopes_bar, rest) = self.map_bar[j * (self.n_all + 1)..][..self.n_all + 1].split_at_mut(n);
+            let (slopes_bar, rest) =
+                self.map_bar[j * (self.n_all + 1)..][..self.n_all + 1].split_at_mut(n);
             let column_bar = &stack.columns[j * n..][..n];
             for l in 0..n {
                 let mut sum = mean_bar[j].mul_add(state[l], slopes_bar[l]);
@@ -142,7 +143,7 @@ impl<T: Real> Linear<T> {
 
     /// Column `l` of G times the n entries of `vector` that lie `stride` apart.
     #[inline(always)]
-    pub fn transposed(&self, n: usize, l: usize, vector: &[T], stride: usize) -> T {
+    fn transposed(&self, n: usize, l: usize, vector: &[T], stride: usize) -> T {
         let (any, width) = (vector[0], self.n_all + 1);
         let mut sum = any * any.spread(self.map[l]);
         for j in 1..n {
@@ -169,6 +170,28 @@ impl<T: Real> Linear<T> {
         }
         for (l, bar) in observed_bar.iter_mut().enumerate() {
             *bar += self.transposed(n, n + l, mean_bar, 1);
+        }
+    }
+
+    /// [`Linear::pull_back`] for the moments: `x̄ = Gᵀ x̄'` and `P̄ = Gᵀ P̄' G`. `stack` holds P̄'.
+    #[inline(always)]
+    pub fn pull_back_moments(
+        &self,
+        n: usize,
+        mean_bar: &[T],
+        stack: &mut Stack<T>,
+        bar: &mut MomentsBar<T>,
+    ) {
+        let (half, covariance_bar) = (&mut stack.columns[..n * n], &mut bar.covariance[..n * n]);
+        for l in 0..n {
+            bar.state[l] = self.transposed(n, l, mean_bar, 1);
+            for i in 0..n {
+                half[l * n + i] = self.transposed(n, l, &stack.covariance_bar[i * n..][..n], 1);
+            }
+            for i in 0..=l {
+                let entry = self.transposed(n, i, &half[l * n..][..n], 1);
+                (covariance_bar[l * n + i], covariance_bar[i * n + l]) = (entry, entry);
+            }
         }
     }
 

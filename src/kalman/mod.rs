@@ -8,11 +8,13 @@
 //! `drain` writes those sums, in the parameters' own layout, and starts them again.
 
 pub mod cholesky;
+pub mod likelihood;
 pub mod linear;
 pub mod moments;
 pub mod sigma_points;
 pub mod triangularize;
 pub mod unscented;
+pub mod update;
 
 use crate::real::Real;
 
@@ -26,6 +28,41 @@ pub struct Belief<'a, T> {
 pub struct BeliefMut<'a, T> {
     pub state: &'a mut [T],
     pub upper_chol: &'a mut [T],
+}
+
+impl<'a, T> Belief<'a, T> {
+    /// From x followed by R.
+    #[inline(always)]
+    pub fn split(n: usize, entries: &'a [T]) -> Self {
+        let (state, upper_chol) = entries.split_at(n);
+        Self { state, upper_chol }
+    }
+}
+
+impl<'a, T> BeliefMut<'a, T> {
+    /// From x followed by R.
+    #[inline(always)]
+    pub fn split(n: usize, entries: &'a mut [T]) -> Self {
+        let (state, upper_chol) = entries.split_at_mut(n);
+        Self { state, upper_chol }
+    }
+
+    #[inline(always)]
+    pub fn view(&self) -> Belief<'_, T> {
+        Belief { state: self.state, upper_chol: self.upper_chol }
+    }
+}
+
+/// x̄, and the symmetric P̄.
+pub struct MomentsBar<T> {
+    pub state: Vec<T>,
+    pub covariance: Vec<T>,
+}
+
+impl<T: Real> MomentsBar<T> {
+    pub fn new(zero: T, n: usize) -> Self {
+        Self { state: vec![zero; n], covariance: vec![zero; n * n] }
+    }
 }
 
 /// Takes `count` entries from the front of `rest`.
@@ -57,7 +94,10 @@ impl Mixture {
     pub fn component<T>(self, beliefs: &[T], index: usize) -> Belief<'_, T> {
         let n = self.n;
         let (states, upper_chols) = beliefs.split_at(self.n_mixtures * n);
-        Belief { state: &states[index * n..][..n], upper_chol: &upper_chols[index * n * n..][..n * n] }
+        Belief {
+            state: &states[index * n..][..n],
+            upper_chol: &upper_chols[index * n * n..][..n * n],
+        }
     }
 
     #[inline(always)]
@@ -98,7 +138,7 @@ impl<V> Anchored<V> {
 
 /// The largest absolute value in column `j` of an (n, n) matrix.
 #[inline(always)]
-fn column_size<T: Real>(n: usize, matrix: &[T], j: usize, rows: usize) -> T {
+pub fn column_size<T: Real>(n: usize, matrix: &[T], j: usize, rows: usize) -> T {
     let mut size = matrix[j].abs();
     for i in 1..rows {
         size = size.larger(matrix[i * n + j].abs());
@@ -108,6 +148,6 @@ fn column_size<T: Real>(n: usize, matrix: &[T], j: usize, rows: usize) -> T {
 
 /// Returns a running sum and starts it again.
 #[inline(always)]
-fn drained<T: Real>(sum: &mut T) -> T {
+pub fn drained<T: Real>(sum: &mut T) -> T {
     std::mem::replace(sum, sum.constant(0.0))
 }

@@ -73,7 +73,8 @@ impl<T: Real> Moments<T> {
             }
             stack.sizes[j] = (reach + shift.abs()) * inverse.abs();
             // A weight is about 1/p, and so is the square of the noise that it lets through.
-            stack.noise[j] = (centre.abs() + reach) * inverse.abs() * (ROUNDING / (p as f64).sqrt());
+            stack.noise[j] =
+                (centre.abs() + reach) * inverse.abs() * (ROUNDING / (p as f64).sqrt());
             stack.diagonal[j] = centre.spread(self.shock_sds[j]);
         }
     }
@@ -91,12 +92,14 @@ impl<T: Real> Moments<T> {
     ) {
         let p = 2 * n + 1;
         let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);
-        let (weights_bar, root_weights_bar) = (&mut self.weights_bar[..p], &mut self.root_weights_bar[..p]);
+        let (weights_bar, root_weights_bar) =
+            (&mut self.weights_bar[..p], &mut self.root_weights_bar[..p]);
         for j in 0..n {
             let (y, y_bar) = (&values[j * p..][..p], &mut values_bar[j * p..][..p]);
             let column_bar = &stack.columns[j * p..][..p];
             let any = y[0];
-            let (inverse, constant) = (any.spread(self.inverse_scales[j]), any.spread(self.constants[j]));
+            let (inverse, constant) =
+                (any.spread(self.inverse_scales[j]), any.spread(self.constants[j]));
             // The mean is used as it is, and subtracted from every point.
             let mut total_bar = mean_bar[j];
             for i in 0..p {
@@ -105,8 +108,8 @@ impl<T: Real> Moments<T> {
             let (mut scale_bar, mut constant_bar) = (self.scales_bar[j], self.constants_bar[j]);
             for i in 0..p {
                 let t = (y[i] - constant) * inverse;
-                let t_bar =
-                    column_bar[i].mul_add(any.spread(root_weights[i]), total_bar * any.spread(weights[i]));
+                let t_bar = column_bar[i]
+                    .mul_add(any.spread(root_weights[i]), total_bar * any.spread(weights[i]));
                 let bar = t_bar * inverse;
                 y_bar[i] = bar;
                 scale_bar = (-bar).mul_add(t, scale_bar);
@@ -133,8 +136,8 @@ impl<T: Real> Moments<T> {
         }
         for (i, bar) in bars[..2 * n + 1].iter_mut().enumerate() {
             let root_slope = bar.spread(self.root_weights[i].recip() * 0.5);
-            *bar =
-                drained(&mut self.root_weights_bar[i]).mul_add(root_slope, drained(&mut self.weights_bar[i]));
+            *bar = drained(&mut self.root_weights_bar[i])
+                .mul_add(root_slope, drained(&mut self.weights_bar[i]));
         }
     }
 }

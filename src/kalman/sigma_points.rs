@@ -69,7 +69,8 @@ impl<T: Real> SigmaPoints<T> {
 
     #[inline(always)]
     pub fn backward(&mut self, n: usize, belief: Belief<T>, points_bar: &[T], bar: BeliefMut<T>) {
-        let (upper, upper_bar, p) = (&belief.upper_chol[..n * n], &mut bar.upper_chol[..n * n], 2 * n + 1);
+        let (upper, upper_bar, p) =
+            (&belief.upper_chol[..n * n], &mut bar.upper_chol[..n * n], 2 * n + 1);
         for j in 0..n {
             let (x, column_bar) = (belief.state[j], &points_bar[j * p..][..p]);
             bar.state[j] = self.anchor_adjoint(j, x, column_bar);
@@ -87,7 +88,13 @@ impl<T: Real> SigmaPoints<T> {
 
     /// Adds to `observed_bar`, since the mixture components share the observed factors.
     #[inline(always)]
-    pub fn backward_observed(&mut self, n: usize, observed: &[T], points_bar: &[T], observed_bar: &mut [T]) {
+    pub fn backward_observed(
+        &mut self,
+        n: usize,
+        observed: &[T],
+        points_bar: &[T],
+        observed_bar: &mut [T],
+    ) {
         let p = 2 * n + 1;
         for (k, &value) in observed.iter().enumerate() {
             observed_bar[k] += self.anchor_adjoint(n + k, value, &points_bar[(n + k) * p..][..p]);

@@ -12,10 +12,18 @@
 //! the earlier ones gives a row of zeros.
 
 use super::cholesky::covariance_adjoint;
+use super::column_size;
 use crate::real::{Real, dot};
 
 /// What is left of a column counts as zero below this share of the values it came from.
 pub const ROUNDING: f64 = 8.0 * f64::EPSILON;
+
+/// The power of two that brings `size` near 1, or 1 for zero. Scaling by it changes no digit.
+#[inline(always)]
+pub fn unit_scale<T: Real>(size: T) -> T {
+    let (limit, is_zero) = (size.constant(1000.0), size.equals(size.constant(0.0)));
+    (-size.exponent().larger(-limit)).larger(-limit).only_if(!is_zero).power_of_two()
+}
 
 pub struct Stack<T> {
     /// A, column by column. After the adjoint, Ā.
@@ -47,6 +55,19 @@ impl<T: Real> Stack<T> {
             rescaled: false,
             kept: zeros(p * n),
             covariance_bar: zeros(n * n),
+        }
+    }
+
+    /// Sets A to an (n, n) matrix, and s to zero.
+    #[inline(always)]
+    pub fn load(&mut self, n: usize, matrix: &[T]) {
+        for j in 0..n {
+            for i in 0..n {
+                self.columns[j * n + i] = matrix[i * n + j];
+            }
+            self.sizes[j] = column_size(n, matrix, j, n);
+            self.noise[j] = self.sizes[j] * ROUNDING;
+            self.diagonal[j] = matrix[0].constant(0.0);
         }
     }
 
@@ -83,15 +104,13 @@ impl<T: Real> Stack<T> {
         }
     }
 
-    /// Brings each column near 1, so that no square overflows. This changes no digit.
+    /// Brings each column near 1, so that no square overflows.
     #[inline(never)]
     fn rescale(&mut self, p: usize, n: usize) {
         crate::real::enter!(
             self.sizes[0],
             for j in 0..n {
-                let limit = self.sizes[j].constant(1000.0);
-                let exponent = self.sizes[j].exponent().larger(-limit).min(limit);
-                let scale = (-exponent).power_of_two();
+                let scale = unit_scale(self.sizes[j]);
                 for entry in &mut self.columns[j * p..][..p] {
                     *entry = *entry * scale;
                 }
@@ -164,7 +183,15 @@ impl<T: Real> Stack<T> {
 
 /// Step k: writes row k of R, and updates the columns after k.
 #[inline(always)]
-fn rotate<T: Real>(p: usize, n: usize, k: usize, columns: &mut [T], diagonal: T, noise: T, row: &mut [T]) {
+fn rotate<T: Real>(
+    p: usize,
+    n: usize,
+    k: usize,
+    columns: &mut [T],
+    diagonal: T,
+    noise: T,
+    row: &mut [T],
+) {
     let (d, later) = columns[k * p..].split_at_mut(p);
     let mut squares = dot(d, d);
     let is_noise = squares.less(noise * noise * p as f64);

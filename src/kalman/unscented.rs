@@ -73,8 +73,19 @@ impl<T: Real> Unscented<T> {
     /// [`place`](Self::place) and [`transform`](Self::transform) in reverse, from
     /// [`Points::values_bar`].
     #[inline(always)]
-    pub fn pull_back(&mut self, n: usize, belief: Belief<T>, points: &mut Points<T>, bar: BeliefMut<T>) {
-        self.transition.backward(&mut points.registers, 2 * n + 1, &points.inputs, &mut points.bars);
+    pub fn pull_back(
+        &mut self,
+        n: usize,
+        belief: Belief<T>,
+        points: &mut Points<T>,
+        bar: BeliefMut<T>,
+    ) {
+        self.transition.backward(
+            &mut points.registers,
+            2 * n + 1,
+            &points.inputs,
+            &mut points.bars,
+        );
         self.sigma_points.backward(n, belief, &points.bars, bar);
     }
 

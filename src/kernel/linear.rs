@@ -25,12 +25,13 @@ impl Kernel for LinearPredict {
     type Work<T: Real> = Work<T>;
 
     fn signature(&self) -> Signature {
-        let Sizes { n_mixtures, n_latent: n, n_observed } = self.sizes;
-        let coefficients = self.is_constant.iter().filter(|constant| !**constant).map(|_| n + n_observed + 1);
+        let Sizes { n_latent: n, n_observed, .. } = self.sizes;
+        let coefficients =
+            self.is_constant.iter().filter(|constant| !**constant).map(|_| n + n_observed + 1);
         Signature {
             inputs: self.sizes.predict_inputs([n, 2 * n, 2 * n].into_iter().chain(coefficients)),
             outputs: self.sizes.beliefs(),
-            cost: n_mixtures * n * (2 * n * n + 8 * n + 30),
+            cost: self.sizes.linear_cost(),
         }
         .adjoint_if(self.adjoint)
     }
@@ -66,12 +67,19 @@ impl Kernel for LinearPredict {
             observed_bar.fill(beliefs[0].constant(0.0));
             let mixture = self.sizes.mixture(n);
             for m in 0..mixture.n_mixtures {
-                let (belief, predicted_bar) = (mixture.component(beliefs, m), mixture.component(inputs, m));
+                let (belief, predicted_bar) =
+                    (mixture.component(beliefs, m), mixture.component(inputs, m));
                 linear.stack(n, belief.upper_chol, false, stack);
                 stack.triangularize(n, n, predicted_chol, true);
                 stack.adjoint(n, n, predicted_chol, predicted_bar.upper_chol);
                 linear.accumulate(n, belief, false, observed, predicted_bar.state, stack);
-                linear.pull_back(n, predicted_bar.state, stack, mixture.component_mut(bars, m), observed_bar);
+                linear.pull_back(
+                    n,
+                    predicted_bar.state,
+                    stack,
+                    mixture.component_mut(bars, m),
+                    observed_bar,
+                );
             }
         })
     }

@@ -4,10 +4,12 @@
 //! all rows. A shared output is summed over the rows. A kernel sees each kind of operand
 //! as one slice, in which they follow each other in the signature's order.
 
+mod likelihood;
 mod linear;
 mod recorded;
 mod spec;
 mod unscented;
+mod update;
 
 use serde::Deserialize;
 
@@ -15,17 +17,19 @@ use crate::error::{Result, require};
 use crate::kalman::Mixture;
 use crate::real::Real;
 
+pub use likelihood::Contributions;
 pub use linear::LinearPredict;
 pub use recorded::{Program, Recorded, record};
 pub use spec::Spec;
 pub use unscented::{Part, UnscentedPart, UnscentedPredict};
+pub use update::Update;
 
 /// The most latent factors that a model may have.
 pub const MAX_LATENT_FACTORS: usize = 64;
 
 /// The most entries that one row or one shared operand may have. Scratch memory is a
 /// multiple of this, so it keeps a bad size from exhausting the machine.
-const MAX_WIDTH: usize = 1 << 22;
+pub const MAX_WIDTH: usize = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operand {
@@ -130,6 +134,18 @@ impl Sizes {
             MAX_WIDTH / points
         );
         Ok(())
+    }
+
+    /// Roughly the number of arithmetic operations in a linear predict.
+    pub fn linear_cost(self) -> usize {
+        let n = self.n_latent;
+        self.n_mixtures * n * (2 * n * n + 8 * n + 30)
+    }
+
+    /// The same for an unscented predict, given the transition's cost at one point.
+    pub fn unscented_cost(self, transition_cost: usize) -> usize {
+        let n = self.n_latent;
+        self.n_mixtures * (2 * n + 1) * (transition_cost + n * (n + 12))
     }
 
     /// The layout of one row's beliefs, with `n` passed in so that it can be a constant.

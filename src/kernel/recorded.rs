@@ -42,7 +42,12 @@ fn merge<T: Copy>(operands: &[Operand], kinds: [&[T]; 2]) -> Vec<T> {
 
 /// The entries of the operands that `mask` selects.
 fn selected<T: Copy>(operands: &[Operand], mask: &[bool], entries: &[T]) -> Vec<T> {
-    entries.iter().zip(owners(operands)).filter(|(_, owner)| mask[*owner]).map(|(&entry, _)| entry).collect()
+    entries
+        .iter()
+        .zip(owners(operands))
+        .filter(|(_, owner)| mask[*owner])
+        .map(|(&entry, _)| entry)
+        .collect()
 }
 
 pub fn record(kernel: &impl Kernel) -> Program {
@@ -67,7 +72,12 @@ impl Program {
     pub fn adjoint(&self, given: &[bool], wanted: &[bool]) -> Self {
         let Signature { inputs, outputs, .. } = &self.signature;
         let pick = |operands: &[Operand], mask: &[bool]| -> Vec<Operand> {
-            operands.iter().zip(mask).filter(|(_, keep)| **keep).map(|(&operand, _)| operand).collect()
+            operands
+                .iter()
+                .zip(mask)
+                .filter(|(_, keep)| **keep)
+                .map(|(&operand, _)| operand)
+                .collect()
         };
         let new_inputs = [inputs.clone(), pick(outputs, given)].concat();
         let tape = Tape::record(owners(&new_inputs).len(), |zero, entries| {
@@ -79,10 +89,12 @@ impl Program {
                 .collect();
             let input_owners = owners(inputs);
             let values = self.tape.values(zero, primals);
-            let input_bars = self.tape.pull_back(zero, &values, &bars, |input| wanted[input_owners[input]]);
+            let input_bars =
+                self.tape.pull_back(zero, &values, &bars, |input| wanted[input_owners[input]]);
             selected(inputs, wanted, &input_bars)
         });
-        let signature = Signature { inputs: new_inputs, outputs: pick(inputs, wanted), cost: tape.ops.len() };
+        let signature =
+            Signature { inputs: new_inputs, outputs: pick(inputs, wanted), cost: tape.ops.len() };
         Self { signature, tape }
     }
 
@@ -91,7 +103,8 @@ impl Program {
     ///
     /// An adjoint is linear in its cotangents, and its transpose in them is the tangent.
     pub fn transposed(&self, n_primals: usize, given: &[bool]) -> Self {
-        let is_cotangent: Vec<_> = (0..self.signature.inputs.len()).map(|index| index >= n_primals).collect();
+        let is_cotangent: Vec<_> =
+            (0..self.signature.inputs.len()).map(|index| index >= n_primals).collect();
         let Self { mut signature, tape } = self.adjoint(given, &is_cotangent);
         let n_kept = owners(&signature.inputs[..n_primals]).len();
         let n_dropped = self.tape.n_inputs - n_kept;

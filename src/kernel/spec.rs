@@ -5,8 +5,13 @@
 
 use serde::Deserialize;
 
-use super::{LinearPredict, MAX_WIDTH, Part, Program, Recorded, Sizes, UnscentedPart, UnscentedPredict};
+use super::{
+    Contributions, LinearPredict, MAX_WIDTH, Part, Program, Recorded, Sizes, UnscentedPart,
+    UnscentedPredict, Update,
+};
 use crate::error::{Error, Result, require};
+use crate::filter::model::Model;
+use crate::filter::{FilterPass, Pass, Prepared};
 use crate::runner::Runner;
 use crate::transition::Transition;
 
@@ -19,6 +24,9 @@ enum Base {
     Linear { sizes: Sizes, is_constant: Vec<bool> },
     Unscented { sizes: Sizes, transition: Transition, param_widths: Vec<usize> },
     UnscentedPart { sizes: Sizes, part: Part },
+    Update { sizes: Sizes },
+    Contributions(Contributions),
+    Filter { model: Box<Model>, pass: Pass },
 }
 
 #[derive(Deserialize)]
@@ -45,7 +53,11 @@ impl Base {
         Ok(match self {
             Self::Linear { sizes, is_constant } => {
                 sizes.check()?;
-                require!(is_constant.len() == sizes.n_latent, "kernel", "needs one flag for each factor");
+                require!(
+                    is_constant.len() == sizes.n_latent,
+                    "kernel",
+                    "needs one flag for each factor"
+                );
                 Runner::new(LinearPredict { sizes, is_constant, adjoint })
             }
             Self::Unscented { sizes, transition, param_widths } => {
@@ -64,6 +76,25 @@ impl Base {
                 sizes.check()?;
                 Runner::new(UnscentedPart { sizes, part, adjoint })
             }
+            Self::Update { sizes } => {
+                sizes.check()?;
+                Runner::new(Update { sizes, adjoint })
+            }
+            Self::Contributions(kernel) => {
+                kernel.clipping.check()?;
+                let width = kernel.n_updates.saturating_mul(kernel.n_mixtures);
+                require!(
+                    (1..=MAX_WIDTH).contains(&width),
+                    "kernel",
+                    "needs from 1 to {MAX_WIDTH} residuals"
+                );
+                Runner::new(Contributions { adjoint, ..kernel })
+            }
+            Self::Filter { model, pass } => {
+                require!(!adjoint || pass == Pass::Values, "kernel", "has no adjoint of this pass");
+                let pass = if adjoint { Pass::Adjoint } else { pass };
+                Runner::new(FilterPass { prepared: Prepared::new(*model)?, pass })
+            }
         })
     }
 }
@@ -81,10 +112,16 @@ fn check_mask(mask: &[bool], length: usize) -> Result<()> {
 impl Spec {
     /// Decodes and checks a description.
     pub fn build(json: &[u8]) -> Result<Runner> {
-        let spec: Self = serde_json::from_slice(json).map_err(|error| Error::invalid("kernel", error))?;
+        let spec: Self =
+            serde_json::from_slice(json).map_err(|error| Error::invalid("kernel", error))?;
         let Some(first) = spec.derivatives.first() else {
             return spec.base.build(spec.adjoint);
         };
+        require!(
+            !matches!(spec.base, Base::Filter { .. }),
+            "kernel",
+            "runs further derivatives step by step"
+        );
         // A first derivative comes from the base's own adjoint, which is right even where
         // the covariance is singular and the chain rule is not.
         let mut is_own_adjoint = !spec.adjoint;
@@ -98,7 +135,8 @@ impl Spec {
         let mut program = runner.record();
         for derivative in &spec.derivatives {
             check_size(program.tape.ops.len())?;
-            let (n_inputs, n_outputs) = (program.signature.inputs.len(), program.signature.outputs.len());
+            let (n_inputs, n_outputs) =
+                (program.signature.inputs.len(), program.signature.outputs.len());
             program = match derivative {
                 Derivative::Adjoint { given, wanted } => {
                     check_mask(given, n_outputs)?;

@@ -31,7 +31,11 @@ struct Summary<T> {
 
 impl<T: Real> Summary<T> {
     fn new(zero: T, n: usize) -> Self {
-        Self { stack: Stack::new(zero, 2 * n + 1, n), state: vec![zero; n], upper_chol: vec![zero; n * n] }
+        Self {
+            stack: Stack::new(zero, 2 * n + 1, n),
+            state: vec![zero; n],
+            upper_chol: vec![zero; n * n],
+        }
     }
 
     #[inline(always)]
@@ -61,11 +65,6 @@ impl Sizes {
     fn anchored_widths(self) -> [usize; 3] {
         let n_all = self.n_latent + self.n_observed;
         [self.n_latent, 2 * n_all, 2 * n_all]
-    }
-
-    fn unscented_cost(self, transition_cost: usize) -> usize {
-        let n = self.n_latent;
-        self.n_mixtures * (2 * n + 1) * (transition_cost + n * (n + 12))
     }
 }
 
@@ -112,7 +111,12 @@ impl Kernel for UnscentedPredict {
                 for m in 0..mixture.n_mixtures {
                     unscented.place(n, mixture.component(beliefs, m), observed, points);
                     unscented.transform(n, points, values);
-                    summary.forward(n, &unscented.moments, values, mixture.component_mut(outputs, m));
+                    summary.forward(
+                        n,
+                        &unscented.moments,
+                        values,
+                        mixture.component_mut(outputs, m),
+                    );
                 }
             });
         }
@@ -179,7 +183,8 @@ impl Kernel for UnscentedPart {
                 vec![points(n + n_observed)],
             ),
             Part::Moments => {
-                let shared = sizes.anchored_widths().into_iter().chain([2 * n + 1]).map(Operand::shared);
+                let shared =
+                    sizes.anchored_widths().into_iter().chain([2 * n + 1]).map(Operand::shared);
                 ([points(n)].into_iter().chain(shared).collect(), sizes.beliefs())
             }
         };
@@ -190,9 +195,10 @@ impl Kernel for UnscentedPart {
         let (n, n_all) = (self.sizes.n_latent, self.sizes.n_latent + self.sizes.n_observed);
         PartWork(match self.part {
             Part::SigmaPoints => Half::SigmaPoints(SigmaPoints::new(zero, n, n_all, shared)),
-            Part::Moments => {
-                Half::Moments(Box::new((Moments::new(zero, n, n_all, shared), Summary::new(zero, n))))
-            }
+            Part::Moments => Half::Moments(Box::new((
+                Moments::new(zero, n, n_all, shared),
+                Summary::new(zero, n),
+            ))),
         })
     }
 
@@ -220,14 +226,21 @@ impl Kernel for UnscentedPart {
                         }
                     } else {
                         for (m, points) in outputs.chunks_mut(width).enumerate() {
-                            sigma_points.forward(n, mixture.component(beliefs, m), observed, points);
+                            sigma_points.forward(
+                                n,
+                                mixture.component(beliefs, m),
+                                observed,
+                                points,
+                            );
                         }
                     }
                 }
                 Half::Moments(half) => {
                     let (moments, summary) = &mut **half;
                     let width = n * (2 * n + 1);
-                    for (m, values) in take(&mut inputs, n_mixtures * width).chunks(width).enumerate() {
+                    for (m, values) in
+                        take(&mut inputs, n_mixtures * width).chunks(width).enumerate()
+                    {
                         if self.adjoint {
                             summary.backward(
                                 n,

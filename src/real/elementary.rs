@@ -154,7 +154,8 @@ mod tests {
 
     fn points() -> Vec<f64> {
         let mut rng = fastrand::Rng::with_seed(1);
-        let mut points = vec![0.0, 1.0, 2.0, 3.0, 709.7, 745.0, 5e-324, f64::MAX, f64::INFINITY, f64::NAN];
+        let mut points =
+            vec![0.0, 1.0, 2.0, 3.0, 709.7, 745.0, 5e-324, f64::MAX, f64::INFINITY, f64::NAN];
         points.extend((0..3000).map(|_| rng.f64() * 4.0));
         points.extend((0..3000).map(|_| 10f64.powf(rng.f64() * 630.0 - 322.0)));
         points.extend((0..3000).map(|_| rng.f64() * 760.0));

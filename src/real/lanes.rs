@@ -129,7 +129,8 @@ impl<S: Simd> Real for Lanes<S> {
     }
     #[inline(always)]
     fn exponent(self) -> Self {
-        let field = both!(a = self => S::f64s::from_bits((a.abs().to_bits() >> 52) | LOW_BITS.to_bits()));
+        let field =
+            both!(a = self => S::f64s::from_bits((a.abs().to_bits() >> 52) | LOW_BITS.to_bits()));
         Self(field) - (LOW_BITS + 1023.0)
     }
     #[inline(always)]

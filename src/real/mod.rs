@@ -28,7 +28,10 @@ pub trait Real:
     + SubAssign
 {
     /// The result of a comparison.
-    type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
+    type Mask: Copy
+        + BitAnd<Output = Self::Mask>
+        + BitOr<Output = Self::Mask>
+        + Not<Output = Self::Mask>;
 
     /// A number that is the same for all individuals, such as a parameter.
     type Shared: Real;

@@ -44,7 +44,9 @@ fn binary_adjoint<T: Real>(op: Binary, first: bool, [a, b, y]: [T; 3], bar: T) -
         }
         (Binary::Pow, true) => bar * (b * a.powf(b - 1.0)),
         (Binary::Pow, false) => bar * (T::select(a.equals(zero), one, a).ln() * y),
-        (Binary::Less | Binary::AtMost | Binary::Equals, _) | (Binary::WithDerivativeOf, true) => zero,
+        (Binary::Less | Binary::AtMost | Binary::Equals, _) | (Binary::WithDerivativeOf, true) => {
+            zero
+        }
     }
 }
 
@@ -78,7 +80,8 @@ impl Tape {
             });
         }
 
-        let add = |total: &mut Option<T>, term: T| *total = Some(total.map_or(term, |sum| sum + term));
+        let add =
+            |total: &mut Option<T>, term: T| *total = Some(total.map_or(term, |sum| sum + term));
         let mut bars = vec![None; self.ops.len()];
         for (&id, &bar) in self.outputs.iter().zip(output_bars) {
             if let (Some(bar), true) = (bar, active[id as usize]) {
@@ -100,7 +103,9 @@ impl Tape {
                 let term = match op {
                     Op::Input(_) | Op::Constant(_) => continue,
                     Op::Unary(op, a) => unary_adjoint(op, value(a), values[id], bar),
-                    Op::Binary(op, a, b) => binary_adjoint(op, k == 0, [value(a), value(b), values[id]], bar),
+                    Op::Binary(op, a, b) => {
+                        binary_adjoint(op, k == 0, [value(a), value(b), values[id]], bar)
+                    }
                     Op::MulAdd(a, b, _) if k < 2 => bar * value([b, a][k]),
                     Op::MulAdd(..) => bar,
                     Op::Select(condition, ..) if k == 1 => choose(value(condition), bar, zero),

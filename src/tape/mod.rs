@@ -158,8 +158,12 @@ impl Op {
             Self::Constant(bits) => zero.constant(f64::from_bits(bits)),
             Self::Unary(op, a) => op.apply(values[a as usize]),
             Self::Binary(op, a, b) => op.apply(values[a as usize], values[b as usize]),
-            Self::MulAdd(a, b, c) => values[a as usize].mul_add(values[b as usize], values[c as usize]),
-            Self::Select(a, b, c) => choose(values[a as usize], values[b as usize], values[c as usize]),
+            Self::MulAdd(a, b, c) => {
+                values[a as usize].mul_add(values[b as usize], values[c as usize])
+            }
+            Self::Select(a, b, c) => {
+                choose(values[a as usize], values[b as usize], values[c as usize])
+            }
         }
     }
 }

@@ -36,7 +36,8 @@ impl Tape {
         let recorder = RefCell::<Recorder>::default();
         let id = recorder.borrow_mut().push(Op::Constant(0));
         let zero = Symbol { id, recorder: &recorder };
-        let inputs: Vec<_> = (0..n_inputs).map(|index| zero.push(Op::Input(index as u32))).collect();
+        let inputs: Vec<_> =
+            (0..n_inputs).map(|index| zero.push(Op::Input(index as u32))).collect();
         let outputs = function(zero, &inputs).iter().map(|symbol| symbol.id).collect();
         let Recorder { ops, steps, .. } = recorder.into_inner();
         Self { n_inputs, ops, outputs, steps }.pruned()
@@ -66,7 +67,9 @@ impl Recorder {
                 Op::Constant(_) => return if is(condition, 0.0) { no } else { yes },
                 _ if yes == no => return yes,
                 Op::Binary(Equals, a, b) if is(b, 0.0) => return self.push(Op::Select(a, no, yes)),
-                Op::Binary(Binary::Less | Binary::AtMost | Equals, ..) if is(yes, 1.0) && is(no, 0.0) => {
+                Op::Binary(Binary::Less | Binary::AtMost | Equals, ..)
+                    if is(yes, 1.0) && is(no, 0.0) =>
+                {
                     return condition;
                 }
                 _ => op,

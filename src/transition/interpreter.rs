@@ -75,7 +75,8 @@ impl<T: Real> Block<'_, T> {
                     copy(&mut registers[to as usize][..WIDTH], from);
                 }
                 Instruction::Store { output, from } => {
-                    let to = &mut self.outputs[output as usize * self.n_points + self.start..][..WIDTH];
+                    let to =
+                        &mut self.outputs[output as usize * self.n_points + self.start..][..WIDTH];
                     copy(to, &registers[from as usize][..WIDTH]);
                 }
                 Instruction::Sum { to, ref terms } => {
@@ -94,7 +95,9 @@ impl<T: Real> Block<'_, T> {
                     }
                 }
                 Instruction::Select { to, condition, yes, no } => {
-                    pointwise!(registers, WIDTH, to, |condition, yes, no| choose(condition, yes, no));
+                    pointwise!(registers, WIDTH, to, |condition, yes, no| choose(
+                        condition, yes, no
+                    ));
                 }
                 Instruction::Unary { to, op, a } => unary(registers, WIDTH, to, op, a),
                 Instruction::Binary { to, op, a, b } => binary(registers, WIDTH, to, op, [a, b]),
@@ -104,13 +107,19 @@ impl<T: Real> Block<'_, T> {
     }
 
     #[inline(always)]
-    fn sum<const WIDTH: usize>(&self, one: T, registers: &[[T; BLOCK]], terms: &[Term]) -> [T; WIDTH] {
+    fn sum<const WIDTH: usize>(
+        &self,
+        one: T,
+        registers: &[[T; BLOCK]],
+        terms: &[Term],
+    ) -> [T; WIDTH] {
         // Adding to minus zero changes nothing, not even the sign of a zero.
         let mut totals = [one.constant(-0.0); WIDTH];
         for &term in terms {
             match term {
                 Term::Scaled(entry, a) => {
-                    let (coefficient, a) = (one.spread(self.table[entry as usize]), &registers[a as usize]);
+                    let (coefficient, a) =
+                        (one.spread(self.table[entry as usize]), &registers[a as usize]);
                     for point in 0..WIDTH {
                         totals[point] = coefficient.mul_add(a[point], totals[point]);
                     }
@@ -155,6 +164,12 @@ fn unary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Unary
 }
 
 #[inline(never)]
-fn binary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Binary, [a, b]: [u32; 2]) {
+fn binary<T: Real>(
+    registers: &mut [[T; BLOCK]],
+    width: usize,
+    to: u32,
+    op: Binary,
+    [a, b]: [u32; 2],
+) {
     enter!(registers[0][0], pointwise!(registers, width, to, |a, b| op.apply(a, b)))
 }

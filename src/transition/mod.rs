@@ -67,7 +67,8 @@ impl TryFrom<Source> for Transition {
             "transition",
             "must return from 1 to {n_factors} latent factors, but returns {n_latent}"
         );
-        let (prelude, body) = simplify::split(&simplify::share_products(&tape, n_factors), n_factors);
+        let (prelude, body) =
+            simplify::split(&simplify::share_products(&tape, n_factors), n_factors);
         let adjoint = Tape::record(n_latent + body.n_inputs, |zero, inputs| {
             let (factors, rest) = inputs.split_at(n_factors);
             let (bars, coefficients) = rest.split_at(n_latent);
@@ -97,7 +98,9 @@ impl Transition {
     ) -> Result<Self> {
         let n_inputs = n_factors.saturating_add(n_params);
         require!(n_inputs <= MAX_TAPE_LENGTH, "n_params", "must be below {MAX_TAPE_LENGTH}");
-        let tape = Tape::record(n_inputs, |_, inputs| function(&inputs[..n_factors], &inputs[n_factors..]));
+        let tape = Tape::record(n_inputs, |_, inputs| {
+            function(&inputs[..n_factors], &inputs[n_factors..])
+        });
         Source { n_factors, tape }.try_into()
     }
 
@@ -157,7 +160,13 @@ pub(crate) struct Bound<T: Real> {
 impl<T: Real> Bound<T> {
     /// `factors` is (n_factors, n_points) and `latent` is (n_latent, n_points).
     #[inline(always)]
-    pub fn forward(&self, registers: &mut Registers<T>, n_points: usize, factors: &[T], latent: &mut [T]) {
+    pub fn forward(
+        &self,
+        registers: &mut Registers<T>,
+        n_points: usize,
+        factors: &[T],
+        latent: &mut [T],
+    ) {
         let plan = &self.transition.0.forward;
         registers.run(plan, &self.forward_table, n_points, factors, latent, &mut []);
     }
@@ -179,7 +188,8 @@ impl<T: Real> Bound<T> {
     pub fn drain(&mut self, zero: T, param_bars: &mut [T]) {
         let prelude = &self.transition.0.prelude;
         let values: Vec<T> = self.prelude_values.iter().map(|&value| zero.spread(value)).collect();
-        let bars: Vec<_> = self.bars.iter_mut().map(|bar| Some(std::mem::replace(bar, zero))).collect();
+        let bars: Vec<_> =
+            self.bars.iter_mut().map(|bar| Some(std::mem::replace(bar, zero))).collect();
         param_bars.copy_from_slice(&prelude.pull_back(zero, &values, &bars, |_| true));
     }
 }

@@ -104,7 +104,11 @@ impl Plan {
     }
 
     /// Visits the registers that an instruction reads, and returns the one that it writes.
-    fn operands(&mut self, position: usize, mut read: impl FnMut(&mut Register)) -> Option<&mut Register> {
+    fn operands(
+        &mut self,
+        position: usize,
+        mut read: impl FnMut(&mut Register),
+    ) -> Option<&mut Register> {
         match &mut self.instructions[position] {
             Instruction::Load { to, .. } => Some(to),
             Instruction::Sum { to, terms } => {
@@ -257,7 +261,9 @@ impl Compiler<'_> {
                 _ => return None,
             };
             match self.sole(rest) {
-                Some(op @ (Op::Binary(Binary::Add | Binary::Sub, ..) | Op::MulAdd(..))) => link = op,
+                Some(op @ (Op::Binary(Binary::Add | Binary::Sub, ..) | Op::MulAdd(..))) => {
+                    link = op
+                }
                 _ => {
                     addends.push(self.addend(false, rest));
                     addends.reverse();

@@ -16,8 +16,9 @@ pub fn share_products(tape: &Tape, n_factors: usize) -> Tape {
         _ => vec![],
     };
     let pattern = |id: Id| {
-        let outer =
-            orders(id).into_iter().filter(|&(inner, b)| uses[inner as usize] == 1 && varies[b as usize]);
+        let outer = orders(id)
+            .into_iter()
+            .filter(|&(inner, b)| uses[inner as usize] == 1 && varies[b as usize]);
         outer
             .flat_map(|(inner, b)| orders(inner).into_iter().map(move |(c, a)| (c, a, b)))
             .find(|&(c, a, _)| !varies[c as usize] && varies[a as usize])
@@ -47,8 +48,12 @@ pub fn share_products(tape: &Tape, n_factors: usize) -> Tape {
 /// factors and coefficients to the outputs.
 pub fn split(tape: &Tape, n_factors: usize) -> (Tape, Tape) {
     let varies = tape.depends_on(|input| input < n_factors);
-    let read_by_body =
-        tape.ops.iter().zip(&varies).filter(|(_, varies)| **varies).flat_map(|(op, _)| op.operands());
+    let read_by_body = tape
+        .ops
+        .iter()
+        .zip(&varies)
+        .filter(|(_, varies)| **varies)
+        .flat_map(|(op, _)| op.operands());
     let mut coefficients: Vec<usize> = read_by_body
         .chain(tape.outputs.iter().map(|&id| id as usize))
         .filter(|&id| !varies[id] && !matches!(tape.ops[id], Op::Constant(_)))

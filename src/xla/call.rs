@@ -38,10 +38,19 @@ pub struct Batches<'a> {
 }
 
 impl<'a> Batches<'a> {
-    pub fn new(runner: &Runner, n_axes: usize, inputs: &[&'a [i64]], outputs: &[&'a [i64]]) -> Result<Self> {
+    pub fn new(
+        runner: &Runner,
+        n_axes: usize,
+        inputs: &[&'a [i64]],
+        outputs: &[&'a [i64]],
+    ) -> Result<Self> {
         let signature = runner.signature();
         let counts = (signature.inputs.len(), signature.outputs.len());
-        require!(counts == (inputs.len(), outputs.len()), "kernel", "needs {counts:?} inputs and outputs");
+        require!(
+            counts == (inputs.len(), outputs.len()),
+            "kernel",
+            "needs {counts:?} inputs and outputs"
+        );
         // Every kernel's first input is per row.
         let axes = outputs.first().and_then(|shape| shape.get(..n_axes));
         let (Some(axes), Some(&n_rows)) = (axes, inputs[0].get(n_axes)) else {
@@ -51,7 +60,10 @@ impl<'a> Batches<'a> {
         let fits = |shape: &[i64], operand: &Operand, may_repeat: bool| {
             let Some((own_axes, rest)) = shape.split_at_checked(n_axes) else { return false };
             let entry = if operand.per_row { rest.strip_prefix(&[n_rows]) } else { Some(rest) };
-            own_axes.iter().zip(axes).all(|(&size, &axis)| size == axis || (may_repeat && size == 1))
+            own_axes
+                .iter()
+                .zip(axes)
+                .all(|(&size, &axis)| size == axis || (may_repeat && size == 1))
                 && entry.is_some_and(|entry| entry.iter().product::<i64>() == operand.width as i64)
         };
         for (argument, shapes, operands) in

@@ -27,7 +27,9 @@ const DEFAULT: Control = 0x1f80;
 fn swap(new: Control) -> Control {
     let mut old = 0;
     // SAFETY: both pointers are to local values. `new` is the default or what XLA had set.
-    unsafe { asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut old, in(reg) &new, options(nostack)) };
+    unsafe {
+        asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut old, in(reg) &new, options(nostack))
+    };
     old
 }
 

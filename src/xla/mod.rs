@@ -45,7 +45,8 @@ unsafe fn buffers(operands: &abi::Operands) -> Result<Vec<Buffer<'_>>> {
     let buffer = |(&kind, &pointer): (_, &*const abi::Buffer)| {
         require!(kind == abi::OPERAND_BUFFER, "kernel", "takes only buffers");
         // SAFETY: an item of this kind is a buffer with `rank` dimensions.
-        let (buffer, shape) = unsafe { (&*pointer, items((*pointer).dims, (*pointer).rank as usize)) };
+        let (buffer, shape) =
+            unsafe { (&*pointer, items((*pointer).dims, (*pointer).rank as usize)) };
         let data = buffer.data.cast::<f64>();
         require!(
             buffer.dtype == abi::DTYPE_F64 && data.is_aligned(),
@@ -96,7 +97,8 @@ unsafe fn handle(frame: &CallFrame, run: impl FnOnce(Call) -> Result<()>) -> *mu
         if !extension.is_null() && (*extension).kind == abi::EXTENSION_METADATA {
             let metadata = (*extension.cast::<abi::MetadataExtension>()).metadata;
             let (major, minor) = abi::API_VERSION;
-            (*metadata).version = abi::Version { header: Header::of::<abi::Version>(), major, minor };
+            (*metadata).version =
+                abi::Version { header: Header::of::<abi::Version>(), major, minor };
             (*metadata).traits = 0;
             return null_mut();
         }
@@ -113,7 +115,8 @@ unsafe fn handle(frame: &CallFrame, run: impl FnOnce(Call) -> Result<()>) -> *mu
     };
     let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
     let header = Header::of::<abi::ErrorArgs>();
-    let mut args = abi::ErrorArgs { header, message: message.as_ptr(), code: abi::INVALID_ARGUMENT };
+    let mut args =
+        abi::ErrorArgs { header, message: message.as_ptr(), code: abi::INVALID_ARGUMENT };
     // SAFETY: the frame's table is live, and XLA copies the message.
     unsafe { ((*frame.api).create_error)(&mut args) }
 }

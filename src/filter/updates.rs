@@ -1,0 +1,253 @@
+//! All updates of one period, and what their reverse sweep needs.
+
+use std::ops::Range;
+
+use super::model::{Measurement, Model, Value};
+use super::params::{Bars, read};
+use crate::kalman::likelihood::Likelihood;
+use crate::kalman::update::{Direction, Equation, Group, Progress, Residual};
+use crate::kalman::{Belief, BeliefMut, MomentsBar};
+use crate::real::{Real, sized};
+
+/// Consecutive measurements that form a [`Group`]. One that loads on several factors, or
+/// anchors, is a run of its own.
+pub struct Run {
+    updates: Range<usize>,
+    factor: Option<usize>,
+    is_anchoring: bool,
+    /// Where its trail starts: g, and for a combination the belief before it.
+    trail: usize,
+}
+
+/// The runs of each period.
+pub struct Schedule {
+    measurements: Vec<Measurement>,
+    runs: Vec<Run>,
+    periods: Vec<Range<usize>>,
+    trail_length: usize,
+    n: usize,
+}
+
+fn sole_factor(measurement: &Measurement) -> Option<usize> {
+    if let [(factor, _)] = measurement.loadings[..] { Some(factor) } else { None }
+}
+
+impl Schedule {
+    pub fn new(model: &Model) -> Self {
+        let n = model.sizes().n_latent;
+        let (mut runs, mut periods, mut first, mut trail) = (Vec::new(), Vec::new(), 0, 0);
+        let key = |measurement: &Measurement| {
+            sole_factor(measurement).filter(|_| !measurement.is_anchoring)
+        };
+        for period in &model.periods {
+            let start = runs.len();
+            for run in period.measurements.chunk_by(|a, b| key(a).is_some() && key(a) == key(b)) {
+                let (factor, is_anchoring) = (sole_factor(&run[0]), run[0].is_anchoring);
+                runs.push(Run { updates: first..first + run.len(), factor, is_anchoring, trail });
+                first += run.len();
+                trail += if factor.is_some() { n } else { n * (n + 2) };
+            }
+            periods.push(start..runs.len());
+        }
+        Self {
+            measurements: model.measurements().cloned().collect(),
+            runs,
+            periods,
+            trail_length: trail,
+            n,
+        }
+    }
+
+    pub fn n_updates(&self) -> usize {
+        self.measurements.len()
+    }
+
+    /// Roughly the number of arithmetic operations for one component.
+    pub fn cost(&self) -> usize {
+        35 * self.measurements.len() + self.runs.len() * self.n * (self.n + 15)
+    }
+}
+
+/// One individual's data in a period. The first two cover all periods.
+#[derive(Clone, Copy)]
+pub struct Data<'a, T: Real> {
+    pub measurements: &'a [T],
+    pub present: &'a [T::Mask],
+    pub controls: &'a [T],
+}
+
+/// The measurement equations with their parameters, and what each component went through.
+pub struct Updates<T: Real> {
+    /// For each measurement: λ, σ, and the controls' coefficients.
+    equations: Vec<T::Shared>,
+    /// For each measurement of a combination, d.
+    directions: Vec<Vec<T::Shared>>,
+    /// (n_mixtures, n_updates), like `progress`.
+    pub residuals: Vec<Residual<T>>,
+    progress: Vec<Progress<T>>,
+    groups: Vec<Group<T>>,
+    trails: Vec<T>,
+    /// Room for d, f or ḡ, and d̄.
+    vectors: [Vec<T>; 3],
+}
+
+/// λ of the group's equation. A combination has its loadings in d.
+#[inline(always)]
+fn loading(measurement: &Measurement) -> Value {
+    if let [(_, value)] = measurement.loadings[..] { value } else { Value::Fixed(1.0) }
+}
+
+#[inline(always)]
+fn equation<T: Real>(any: T, row: &[T::Shared]) -> Equation<T> {
+    Equation { loading: any.spread(row[0]), noise: any.spread(row[1] * row[1]) }
+}
+
+#[inline(always)]
+fn direction<'a, T: Real>(
+    run: &Run,
+    loadings: &[T::Shared],
+    room: &'a mut [T],
+) -> Direction<'a, T> {
+    for (entry, &loading) in room.iter_mut().zip(loadings) {
+        *entry = entry.spread(loading);
+    }
+    run.factor.map_or(Direction::Combination(room), Direction::Factor)
+}
+
+impl<T: Real> Updates<T> {
+    pub fn new(zero: T, schedule: &Schedule, n_mixtures: usize, params: &[T::Shared]) -> Self {
+        let (mut equations, mut directions) = (Vec::new(), Vec::new());
+        for measurement in &schedule.measurements {
+            let values = [loading(measurement), measurement.sd]
+                .into_iter()
+                .chain(measurement.controls.iter().copied());
+            equations.extend(values.map(|value| read(zero, params, value)));
+            let mut direction = Vec::new();
+            if sole_factor(measurement).is_none() {
+                direction.resize(schedule.n, zero.shared(0.0));
+                measurement
+                    .loadings
+                    .iter()
+                    .for_each(|&(j, value)| direction[j] = read(zero, params, value));
+            }
+            directions.push(direction);
+        }
+        let (group, count) = (Group::new(zero, zero), n_mixtures * schedule.n_updates());
+        Self {
+            equations,
+            directions,
+            residuals: vec![Residual { value: zero, precision: zero }; count],
+            progress: vec![group.progress; count],
+            groups: vec![group; n_mixtures * schedule.runs.len()],
+            trails: vec![zero; n_mixtures * schedule.trail_length],
+            vectors: std::array::from_fn(|_| vec![zero; schedule.n]),
+        }
+    }
+
+    /// Updates component `m` with the measurements of a period.
+    #[inline(never)]
+    pub fn forward(
+        &mut self,
+        schedule: &Schedule,
+        (m, period): (usize, usize),
+        data: Data<T>,
+        belief: BeliefMut<T>,
+    ) {
+        let (n, any, width) = (schedule.n, belief.state[0], 2 + data.controls.len());
+        let (first, [room, f, _]) = (m * schedule.n_updates(), &mut self.vectors);
+        sized!(
+            any,
+            n,
+            for index in schedule.periods[period].clone() {
+                any.begin_step();
+                let run = &schedule.runs[index];
+                let (g, kept) =
+                    self.trails[m * schedule.trail_length + run.trail..].split_at_mut(n);
+                if run.factor.is_none() {
+                    kept[..n].copy_from_slice(&belief.state[..n]);
+                    kept[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);
+                }
+                let direction = direction(run, &self.directions[run.updates.start], room);
+                let mut group = Group::project(n, direction, belief.view(), f);
+                for k in run.updates.clone() {
+                    let (row, mut target) =
+                        (&self.equations[k * width..][..width], data.measurements[k]);
+                    for (&control, &coefficient) in data.controls.iter().zip(&row[2..]) {
+                        target = (-control).mul_add(any.spread(coefficient), target);
+                    }
+                    self.progress[first + k] = group.progress;
+                    self.residuals[first + k] =
+                        group.absorb(equation(any, row), target, data.present[k]);
+                }
+                if run.is_anchoring {
+                    group = Group::new(group.mean, group.variance);
+                }
+                self.groups[m * schedule.runs.len() + index] = group;
+                group.apply(
+                    n,
+                    direction,
+                    f,
+                    BeliefMut { state: belief.state, upper_chol: belief.upper_chol },
+                    g,
+                );
+            }
+        )
+    }
+
+    /// [`Updates::forward`] in reverse.
+    #[inline(never)]
+    pub fn backward(
+        &mut self,
+        schedule: &Schedule,
+        (m, period): (usize, usize),
+        data: Data<T>,
+        likelihood: &Likelihood<T>,
+        (bar, bars): (&mut MomentsBar<T>, &mut Bars<T>),
+    ) {
+        let (n, any, width) = (schedule.n, bar.state[0], 2 + data.controls.len());
+        let (first, [room, g_bar, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);
+        sized!(
+            any,
+            n,
+            for index in schedule.periods[period].clone().rev() {
+                any.begin_step();
+                let (run, group) =
+                    (&schedule.runs[index], self.groups[m * schedule.runs.len() + index]);
+                let (g, kept) = self.trails[m * schedule.trail_length + run.trail..].split_at(n);
+                let mut group_bar = group.apply_adjoint(n, g, bar, g_bar);
+                if run.is_anchoring {
+                    (group_bar.progress.shift, group_bar.shrink) =
+                        (any.constant(0.0), any.constant(0.0));
+                }
+                for k in run.updates.clone().rev() {
+                    let (row, measurement) =
+                        (&self.equations[k * width..][..width], &schedule.measurements[k]);
+                    let (residual, present) = (self.residuals[first + k], data.present[k]);
+                    let residual_bar = residual.log_density_adjoint(likelihood.density_bar(m, k));
+                    let seen = (self.progress[first + k], equation(any, row), residual);
+                    let (equation_bar, target_bar) =
+                        group.absorb_adjoint(seen, present, residual_bar, &mut group_bar);
+                    bars.add(loading(measurement), equation_bar.loading);
+                    bars.add(measurement.sd, equation_bar.noise * any.spread(row[1] * 2.0));
+                    for (&control, &coefficient) in data.controls.iter().zip(&measurement.controls)
+                    {
+                        bars.add(coefficient, -(target_bar * control).only_if(present));
+                    }
+                }
+                let direction = direction(run, &self.directions[run.updates.start], room);
+                group_bar.project_adjoint(n, direction, g_bar, bar);
+                if run.factor.is_none() {
+                    group_bar.direction_adjoint(
+                        n,
+                        Belief { state: kept, upper_chol: &kept[n..] },
+                        [g, g_bar],
+                        d_bar,
+                    );
+                    for &(j, value) in &schedule.measurements[run.updates.start].loadings {
+                        bars.add(value, d_bar[j]);
+                    }
+                }
+            }
+        )
+    }
+}

@@ -1,0 +1,300 @@
+//! An individual's log-likelihood, from the residuals of all updates.
+//!
+//! Component m gives update k the log density `lₖₘ = −(ln 2π + ln S + e² / S) / 2`. With
+//! the weights π before the update, it contributes `clip(cₖ)`, where
+//!
+//! ```text
+//! cₖ = ln Σₘ πₘ exp(lₖₘ)        πₘ ·= exp(lₖₘ − cₖ)
+//! ```
+//!
+//! A missing update has cₖ = 0, and a single component has the weight 1. Where no cₖ is near
+//! a bound, the sum telescopes to `ln Σₘ wₘ exp(Σₖ lₖₘ)`, which needs far fewer logarithms.
+
+use serde::Deserialize;
+
+use super::drained;
+use super::update::{Residual, ResidualBar};
+use crate::real::{Real, enter};
+
+const HALF_LN_2_PI: f64 = 0.918_938_533_204_672_8;
+/// `exp(−NEGLIGIBLE)` is below the rounding error of 1.
+const NEGLIGIBLE: f64 = 40.0;
+/// This many precisions between 1 / `PRECISION_RANGE` and it have a finite product.
+const PRODUCT_LENGTH: usize = 12;
+const PRECISION_RANGE: f64 = 1e25;
+/// The derivative in a weight of zero can exceed any float. It is cut at this exponent.
+const LARGEST_LOG_RATIO: f64 = 600.0;
+
+/// A soft bound on each update's contribution c.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bound {
+    /// A lower bound turns c into `ln(exp(hardness · c) + exp(hardness · at)) / hardness`.
+    pub at: f64,
+    /// Positive. The larger it is, the closer the result is to a maximum or minimum.
+    pub hardness: f64,
+}
+
+/// The soft clipping of each update's contribution. The lower bound applies first.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Clipping {
+    pub lower: Option<Bound>,
+    pub upper: Option<Bound>,
+}
+
+impl Clipping {
+    pub(crate) fn check(self) -> crate::Result<()> {
+        for Bound { at, hardness } in [self.lower, self.upper].into_iter().flatten() {
+            let is_valid = at.is_finite() && hardness.is_finite() && hardness > 0.0;
+            crate::error::require!(
+                is_valid,
+                "clipping",
+                "needs finite bounds and a positive hardness"
+            );
+        }
+        Ok(())
+    }
+
+    /// The clipped value and its slope.
+    #[inline(always)]
+    fn apply<T: Real>(self, mut value: T) -> (T, T) {
+        let mut slope = value.constant(1.0);
+        for (bound, sign) in [(self.lower, 1.0), (self.upper, -1.0)] {
+            let Some(Bound { at, hardness }) = bound else { continue };
+            let gap = (value - at) * (sign * hardness);
+            let (odds, is_outside) = ((-gap.abs()).exp(), gap.less(value.constant(0.0)));
+            value =
+                T::select(is_outside, value.constant(at), value) + odds.ln_1p() * (sign / hardness);
+            slope = slope * T::select(is_outside, odds, value.constant(1.0)) / (odds + 1.0);
+        }
+        (value, slope)
+    }
+}
+
+impl<T: Real> Residual<T> {
+    /// `e² / S`.
+    #[inline(always)]
+    fn square(self) -> T {
+        self.value * self.precision * self.value
+    }
+
+    /// l, given `ln √S`.
+    #[inline(always)]
+    pub fn log_density(self, ln_sd: T) -> T {
+        self.square() * -0.5 - ln_sd - HALF_LN_2_PI
+    }
+
+    /// A cotangent of zero gives zero, even where e² overflows.
+    #[inline(always)]
+    pub fn log_density_adjoint(self, bar: T) -> ResidualBar<T> {
+        let scaled = self.value * self.precision;
+        let value = -(bar * scaled);
+        ResidualBar { value, variance: value.mul_add(scaled, bar * self.precision) * -0.5 }
+    }
+}
+
+/// `ln Σ exp(terms)`.
+#[inline(always)]
+pub fn log_sum_exp<T: Real>(terms: &[T]) -> T {
+    if let [term] = terms {
+        return *term;
+    }
+    let mut largest = terms[0];
+    for &term in &terms[1..] {
+        largest = largest.larger(term);
+    }
+    let largest = largest.only_if(largest.finite());
+    let mut sum = largest.constant(0.0);
+    for &term in terms {
+        sum += (term - largest).exp();
+    }
+    sum.ln() + largest
+}
+
+/// The first updates of one individual; all later ones are missing.
+#[derive(Clone, Copy)]
+pub struct Updates<'a, T: Real> {
+    pub present: &'a [T::Mask],
+    /// (n_mixtures, n_updates).
+    pub residuals: &'a [Residual<T>],
+}
+
+pub struct Likelihood<T: Real> {
+    clipping: Clipping,
+    n_updates: usize,
+    log_weights: Vec<T::Shared>,
+    /// What a missing update contributes.
+    clipped_zero: f64,
+    /// Clipping changes nothing while a component's `Σ e² / S` stays below this.
+    safe_squares: T::Shared,
+    /// The number of stages: 1 if the sum telescoped, otherwise the number of updates.
+    n_stages: usize,
+    /// `ln(π / w)` after each stage, (n_stages, n_mixtures). In reverse, l̄.
+    log_ratios: Vec<T>,
+    /// For each stage, `clip′(c)` and whether the weights moved.
+    stages: Vec<(T, T::Mask)>,
+    terms: Vec<T>,
+    /// In reverse, for each component: the part of l̄ that passes through later weights.
+    carried: Vec<T>,
+    weights_bar: Vec<T>,
+}
+
+impl<T: Real> Likelihood<T> {
+    pub fn new(zero: T, clipping: Clipping, n_updates: usize, weights: &[T::Shared]) -> Self {
+        let n_mixtures = weights.len();
+        let log_weights = if n_mixtures == 1 {
+            vec![zero.shared(0.0)]
+        } else {
+            weights.iter().map(|w| w.ln()).collect()
+        };
+        let room = match clipping {
+            Clipping { upper: Some(_), .. } => f64::NEG_INFINITY,
+            Clipping { lower: Some(bound), .. } => {
+                -bound.at - NEGLIGIBLE / bound.hardness - NEGLIGIBLE
+            }
+            _ => f64::MAX / 4.0,
+        };
+        Self {
+            clipping,
+            n_updates,
+            clipped_zero: clipping.apply(0.0).0,
+            safe_squares: (-log_sum_exp(&log_weights).abs() + room) * 2.0,
+            log_weights,
+            n_stages: 0,
+            log_ratios: vec![zero; n_updates.max(1) * n_mixtures],
+            stages: vec![(zero, zero.less(zero)); n_updates.max(1)],
+            terms: vec![zero; n_mixtures],
+            carried: vec![zero; n_mixtures],
+            weights_bar: vec![zero; n_mixtures],
+        }
+    }
+
+    #[inline(never)]
+    pub fn forward(&mut self, updates: Updates<T>) -> T {
+        enter!(self.terms[0], self.telescoped(updates)).unwrap_or_else(|| self.clipped(updates))
+    }
+
+    /// Takes the log densities in the stage's `log_ratios` to `ln(π / w)`, and returns c.
+    #[inline(always)]
+    fn reweigh(&mut self, stage: usize, present: T::Mask) -> T {
+        let (n_mixtures, zero) = (self.terms.len(), self.terms[0].constant(0.0));
+        let (earlier, ratios) = self.log_ratios.split_at_mut(stage * n_mixtures);
+        let before =
+            |m: usize| if stage == 0 { zero } else { earlier[(stage - 1) * n_mixtures + m] };
+        for m in 0..n_mixtures {
+            ratios[m] += before(m);
+            self.terms[m] = ratios[m] + zero.spread(self.log_weights[m]);
+        }
+        let contribution = log_sum_exp(&self.terms).only_if(present);
+        // A measurement that no component can explain says nothing about their weights.
+        let moves = present & !contribution.equals(zero.constant(f64::NEG_INFINITY));
+        for m in 0..n_mixtures {
+            ratios[m] = T::select(moves, ratios[m] - contribution, before(m));
+        }
+        self.stages[stage] = (zero.constant(1.0), moves);
+        contribution
+    }
+
+    /// The sum as one stage, unless some individual may come near a bound.
+    #[inline(always)]
+    fn telescoped(&mut self, Updates { present, residuals }: Updates<T>) -> Option<T> {
+        let (zero, one) = (self.terms[0].constant(0.0), self.terms[0].constant(1.0));
+        let mut count = zero;
+        for &present in present {
+            count += one.only_if(present);
+        }
+        for m in 0..self.terms.len() {
+            let (mut squares, mut logs, mut smallest, mut largest) = (zero, zero, one, one);
+            let residuals = &residuals[m * self.n_updates..][..present.len()];
+            for (residuals, present) in
+                residuals.chunks(PRODUCT_LENGTH).zip(present.chunks(PRODUCT_LENGTH))
+            {
+                let mut product = one;
+                for (&residual, &present) in residuals.iter().zip(present) {
+                    let precision = T::select(present, residual.precision, one);
+                    squares += residual.square();
+                    product = product * precision;
+                    (smallest, largest) =
+                        (-(-smallest).larger(-precision), largest.larger(precision));
+                }
+                logs += product.ln();
+            }
+            let in_range = (one * PRECISION_RANGE.recip()).less(smallest)
+                & largest.less(one * PRECISION_RANGE);
+            if T::any(!(in_range & squares.less(zero.spread(self.safe_squares)))) {
+                return None;
+            }
+            self.log_ratios[m] = (logs - squares) * 0.5 - count * HALF_LN_2_PI;
+        }
+        self.n_stages = 1;
+        Some(self.reweigh(0, zero.less(count)))
+    }
+
+    /// The sum with a stage for each update.
+    #[inline(never)]
+    fn clipped(&mut self, Updates { present, residuals }: Updates<T>) -> T {
+        let (n_mixtures, any) = (self.terms.len(), self.terms[0]);
+        self.n_stages = present.len();
+        enter!(any, {
+            let mut total =
+                any.constant(self.clipped_zero * (self.n_updates - present.len()) as f64);
+            for (k, &present) in present.iter().enumerate() {
+                any.begin_step();
+                for m in 0..n_mixtures {
+                    let residual = residuals[m * self.n_updates + k];
+                    let ln_sd =
+                        T::select(present, residual.precision, any.constant(1.0)).ln() * -0.5;
+                    self.log_ratios[k * n_mixtures + m] = residual.log_density(ln_sd);
+                }
+                let (value, slope) = self.clipping.apply(self.reweigh(k, present));
+                self.stages[k].0 = slope;
+                total += value;
+            }
+            total
+        })
+    }
+
+    /// Prepares [`Likelihood::density_bar`]. With the slopes κ and the weights πₖ after
+    /// update k, `l̄ₖ = κₖ πₖ + Σ_{j>k} κⱼ (πⱼ − πⱼ₋₁)`.
+    #[inline(never)]
+    pub fn backward(&mut self, bar: T) {
+        let (n_mixtures, zero) = (self.terms.len(), bar.constant(0.0));
+        enter!(bar, {
+            // `terms` holds π of the next stage that moved the weights, and this its κ.
+            let mut next_slope = zero;
+            self.carried.fill(zero);
+            self.terms.fill(zero);
+            for stage in (0..self.n_stages).rev() {
+                bar.begin_step();
+                let (slope, moves) = (self.stages[stage].0 * bar, self.stages[stage].1);
+                let ratios = &mut self.log_ratios[stage * n_mixtures..][..n_mixtures];
+                if n_mixtures == 1 {
+                    ratios[0] = slope.only_if(moves);
+                    continue;
+                }
+                for m in 0..n_mixtures {
+                    let weight = (ratios[m] + bar.spread(self.log_weights[m])).exp();
+                    let ratio = (-(-ratios[m]).larger(bar.constant(-LARGEST_LOG_RATIO))).exp();
+                    self.weights_bar[m] += ((slope - next_slope) * ratio).only_if(moves);
+                    self.carried[m] += (next_slope * (self.terms[m] - weight)).only_if(moves);
+                    self.terms[m] = T::select(moves, weight, self.terms[m]);
+                    ratios[m] = slope.mul_add(weight, self.carried[m]).only_if(moves);
+                }
+                next_slope = T::select(moves, slope, next_slope);
+            }
+        })
+    }
+
+    /// l̄ for component `m` and update `k`.
+    #[inline(always)]
+    pub fn density_bar(&self, m: usize, k: usize) -> T {
+        self.log_ratios[k.min(self.n_stages - 1) * self.terms.len() + m]
+    }
+
+    #[inline(always)]
+    pub fn drain_weight(&mut self, m: usize) -> T {
+        drained(&mut self.weights_bar[m])
+    }
+}

@@ -1,0 +1,366 @@
+//! One update over a batch, for factors R of any form and size.
+//!
+//! Inputs: `states`, `upper_chols`, `log_mixture_weights`, `measurements`, `controls`, then
+//! `loadings`, `control_params` and `meas_sd`. Outputs: the first three again, `loglikes`,
+//! and each component's residual and its standard deviation, which are 0 and 1 if missing.
+//!
+//! Each factor and the measurement are first given a unit in which they are near 1.
+
+use super::{Kernel, Operand, Signature, Sizes};
+use crate::kalman::cholesky::covariance_adjoint;
+use crate::kalman::likelihood::log_sum_exp;
+use crate::kalman::triangularize::{Stack, unit_scale};
+use crate::kalman::update::{Direction, Equation, Group, Residual, ResidualBar};
+use crate::kalman::{Belief, BeliefMut, MomentsBar, column_size, drained, take, take_mut};
+use crate::real::{Real, dot, enter, sized};
+
+pub struct Update {
+    /// `n_observed` is the number of controls.
+    pub sizes: Sizes,
+    pub adjoint: bool,
+}
+
+/// The update of one mixture component. Apart from `scales`, all is in the new units.
+struct Component<T> {
+    scales: Vec<T>,
+    unit: T,
+    direction: Vec<T>,
+    equation: Equation<T>,
+    /// R as it was given, as a triangle, and after the update.
+    given: Vec<T>,
+    before: Vec<T>,
+    after: Vec<T>,
+    /// The change in the state.
+    step: Vec<T>,
+    g: Vec<T>,
+    group: Group<T>,
+    residual: Residual<T>,
+}
+
+struct Scratch<T> {
+    stack: Stack<T>,
+    zeros: Vec<T>,
+    /// f, and in reverse ḡ.
+    vector: Vec<T>,
+    direction_bar: Vec<T>,
+    upper_bar: Vec<T>,
+    bar: MomentsBar<T>,
+}
+
+pub struct Work<T: Real> {
+    /// The loadings, the control parameters and the sd.
+    params: Vec<T>,
+    params_bar: Vec<T>,
+    components: Vec<Component<T>>,
+    /// `ln(weight · density)` of each component.
+    terms: Vec<T>,
+    scratch: Scratch<T>,
+}
+
+impl<T: Real> Component<T> {
+    fn new(zero: T, n: usize) -> Self {
+        let ([scales, direction, step, g], [given, before, after]) =
+            (std::array::from_fn(|_| vec![zero; n]), std::array::from_fn(|_| vec![zero; n * n]));
+        let (equation, residual) =
+            (Equation { loading: zero, noise: zero }, Residual { value: zero, precision: zero });
+        let group = Group::new(zero, zero);
+        Self {
+            scales,
+            unit: zero,
+            direction,
+            equation,
+            given,
+            before,
+            after,
+            step,
+            g,
+            group,
+            residual,
+        }
+    }
+
+    /// `params` holds the loadings first and the sd last.
+    #[inline(always)]
+    fn forward(
+        &mut self,
+        n: usize,
+        upper: &[T],
+        params: &[T],
+        (error, present): (T, T::Mask),
+        scratch: &mut Scratch<T>,
+    ) {
+        let sd = params[params.len() - 1];
+        let mut size = sd.abs();
+        for j in 0..n {
+            let column = column_size(n, upper, j, n);
+            size = size.larger(column * params[j].abs());
+            self.scales[j] = unit_scale(column);
+            for i in 0..n {
+                self.given[i * n + j] = upper[i * n + j] * self.scales[j];
+            }
+        }
+        self.unit = unit_scale(size);
+        for j in 0..n {
+            self.direction[j] = params[j] * self.unit / self.scales[j];
+        }
+        scratch.stack.load(n, &self.given);
+        scratch.stack.triangularize(n, n, &mut self.before, false);
+        self.after[..n * n].copy_from_slice(&self.before[..n * n]);
+        self.step[..n].copy_from_slice(&scratch.zeros[..n]);
+
+        let belief = BeliefMut { state: &mut self.step, upper_chol: &mut self.after };
+        let direction = Direction::Combination(&self.direction);
+        self.equation =
+            Equation { loading: sd.constant(1.0), noise: (sd * self.unit) * (sd * self.unit) };
+        self.group = Group::project(n, direction, belief.view(), &mut scratch.vector);
+        self.residual = self.group.absorb(self.equation, error * self.unit, present);
+        self.group.apply(n, direction, &scratch.vector, belief, &mut self.g);
+    }
+
+    /// √S in the new unit, or 1 for a missing measurement.
+    #[inline(always)]
+    fn sd(&self, present: T::Mask) -> T {
+        T::select(present, self.residual.precision, self.unit.constant(1.0)).sqrt().recip()
+    }
+
+    /// Leaves R̄, by columns, in the stack and d̄ in `direction_bar`. Returns σ̄² and ē.
+    #[inline(always)]
+    fn backward(
+        &self,
+        n: usize,
+        bar: Belief<T>,
+        residual_bar: ResidualBar<T>,
+        present: T::Mask,
+        scratch: &mut Scratch<T>,
+    ) -> (T, T) {
+        let Scratch { stack, zeros, vector: g_bar, direction_bar, upper_bar, bar: moments } =
+            scratch;
+        for j in 0..n {
+            let inverse = self.scales[j].recip();
+            moments.state[j] = bar.state[j] * inverse;
+            for i in 0..n {
+                upper_bar[i * n + j] = bar.upper_chol[i * n + j] * inverse;
+            }
+        }
+        covariance_adjoint(n, &self.after, upper_bar, &mut moments.covariance);
+        let mut group_bar = self.group.apply_adjoint(n, &self.g, moments, g_bar);
+        let seen = (Group::new(self.unit, self.unit).progress, self.equation, self.residual);
+        let (equation_bar, error_bar) =
+            self.group.absorb_adjoint(seen, present, residual_bar, &mut group_bar);
+        group_bar.project_adjoint(n, Direction::Combination(&self.direction), g_bar, moments);
+        let before = Belief { state: &zeros[..], upper_chol: &self.before };
+        group_bar.direction_adjoint(n, before, [&self.g, g_bar], direction_bar);
+        stack.load(n, &self.given);
+        stack.covariance_bar.copy_from_slice(&moments.covariance);
+        stack.adjoint_from_covariance(n, n);
+        (equation_bar.noise, error_bar)
+    }
+}
+
+/// One row's inputs.
+struct Row<'a, T: Real> {
+    beliefs: &'a [T],
+    log_weights: &'a [T],
+    present: T::Mask,
+    controls: &'a [T],
+}
+
+impl Update {
+    /// Updates each component, and returns the log-likelihood.
+    #[inline(never)]
+    fn absorb<T: Real>(&self, work: &mut Work<T>, row: &Row<T>, measurement: T) -> T {
+        let n = self.sizes.n_latent;
+        sized!(measurement, n, {
+            let mut target = measurement;
+            for (&control, &param) in row.controls.iter().zip(&work.params[n..]) {
+                target = control.only_if(row.present).mul_add(-param, target);
+            }
+            for (m, component) in work.components.iter_mut().enumerate() {
+                let belief = self.sizes.mixture(n).component(row.beliefs, m);
+                let error = (target - dot(belief.state, &work.params)).only_if(row.present);
+                component.forward(
+                    n,
+                    belief.upper_chol,
+                    &work.params,
+                    (error, row.present),
+                    &mut work.scratch,
+                );
+                work.terms[m] = component
+                    .residual
+                    .log_density((component.sd(row.present) / component.unit).ln());
+                if self.sizes.n_mixtures > 1 {
+                    work.terms[m] += row.log_weights[m];
+                }
+            }
+        });
+        enter!(measurement, log_sum_exp(&work.terms))
+    }
+
+    #[inline(always)]
+    fn write<T: Real>(
+        &self,
+        n: usize,
+        work: &Work<T>,
+        row: &Row<T>,
+        loglike: T,
+        mut outputs: &mut [T],
+    ) {
+        let (mixture, present) = (self.sizes.mixture(n), row.present);
+        let [beliefs, log_weights, total, residuals, sds] =
+            [mixture.width(), mixture.n_mixtures, 1, mixture.n_mixtures, mixture.n_mixtures]
+                .map(|count| take_mut(&mut outputs, count));
+        total[0] = loglike.only_if(present);
+        for (m, component) in work.components.iter().enumerate() {
+            let (old, new) = (mixture.component(row.beliefs, m), mixture.component_mut(beliefs, m));
+            for j in 0..n {
+                let inverse = component.scales[j].recip();
+                new.state[j] = T::select(
+                    present,
+                    component.step[j].mul_add(inverse, old.state[j]),
+                    old.state[j],
+                );
+                for at in (j..n * n).step_by(n) {
+                    new.upper_chol[at] =
+                        T::select(present, component.after[at] * inverse, old.upper_chol[at]);
+                }
+            }
+            log_weights[m] = row.log_weights[m];
+            if mixture.n_mixtures > 1 {
+                log_weights[m] =
+                    T::select(explains(present, loglike), work.terms[m] - loglike, log_weights[m]);
+            }
+            residuals[m] = component.residual.value / component.unit;
+            sds[m] =
+                T::select(present, component.sd(present) / component.unit, loglike.constant(1.0));
+        }
+    }
+
+    #[inline(always)]
+    fn pull_back<T: Real>(
+        &self,
+        n: usize,
+        work: &mut Work<T>,
+        row: &Row<T>,
+        loglike: T,
+        mut bars: &[T],
+        mut outputs: &mut [T],
+    ) {
+        let (mixture, present, zero) = (self.sizes.mixture(n), row.present, loglike.constant(0.0));
+        let n_mixtures = mixture.n_mixtures;
+        let [new_bars, new_weights_bar, total_bar, residuals_bar, sds_bar] =
+            [mixture.width(), n_mixtures, 1, n_mixtures, n_mixtures]
+                .map(|count| take(&mut bars, count));
+        let [old_bars, weights_bar, target_bar] =
+            [mixture.width(), n_mixtures, 1].map(|count| take_mut(&mut outputs, count));
+        let (moves, sd_at) = (explains(present, loglike), work.params.len() - 1);
+        let mut loglike_bar = total_bar[0];
+        for &bar in new_weights_bar {
+            loglike_bar -= bar;
+        }
+        target_bar[0] = zero;
+        for (m, component) in work.components.iter().enumerate() {
+            let (mut term_bar, unit) = (total_bar[0].only_if(present), component.unit);
+            weights_bar[m] = new_weights_bar[m];
+            if n_mixtures > 1 {
+                let weight = (work.terms[m] - loglike).only_if(moves).exp();
+                term_bar = weight.mul_add(loglike_bar, new_weights_bar[m]).only_if(moves);
+                weights_bar[m] = T::select(moves, term_bar, new_weights_bar[m]);
+            }
+            let mut residual_bar = component.residual.log_density_adjoint(term_bar);
+            residual_bar.value += residuals_bar[m] / unit;
+            residual_bar.variance += sds_bar[m] / (unit * component.sd(present) * 2.0);
+            let (new_bar, old_bar) =
+                (mixture.component(new_bars, m), mixture.component_mut(old_bars, m));
+            let (noise_bar, error_bar) =
+                component.backward(n, new_bar, residual_bar, present, &mut work.scratch);
+
+            let (error_bar, state) =
+                ((error_bar * unit).only_if(present), mixture.component(row.beliefs, m).state);
+            target_bar[0] += error_bar;
+            work.params_bar[sd_at] +=
+                (noise_bar * (work.params[sd_at] * unit) * unit * 2.0).only_if(present);
+            for j in 0..n {
+                let (scale, direction_bar) = (component.scales[j], work.scratch.direction_bar[j]);
+                work.params_bar[j] +=
+                    (direction_bar * (unit / scale) - error_bar * state[j]).only_if(present);
+                old_bar.state[j] = error_bar.mul_add(-work.params[j], new_bar.state[j]);
+                for i in 0..n {
+                    let bar = work.scratch.stack.columns[j * n + i] * scale;
+                    old_bar.upper_chol[i * n + j] =
+                        T::select(present, bar, new_bar.upper_chol[i * n + j]);
+                }
+            }
+        }
+        for (l, &control) in row.controls.iter().enumerate() {
+            outputs[l] = -(target_bar[0] * work.params[n + l]);
+            work.params_bar[n + l] -= target_bar[0] * control.only_if(present);
+        }
+    }
+}
+
+/// Whether the measurement is there, and some component can explain it.
+#[inline(always)]
+fn explains<T: Real>(present: T::Mask, loglike: T) -> T::Mask {
+    present & !loglike.equals(loglike.constant(f64::NEG_INFINITY))
+}
+
+impl Kernel for Update {
+    type Work<T: Real> = Work<T>;
+
+    fn signature(&self) -> Signature {
+        let Sizes { n_mixtures, n_latent: n, n_observed: n_controls } = self.sizes;
+        let with_beliefs = |widths: &[usize]| {
+            self.sizes
+                .beliefs()
+                .into_iter()
+                .chain(widths.iter().copied().map(Operand::row))
+                .collect::<Vec<_>>()
+        };
+        let mut inputs = with_beliefs(&[n_mixtures, 1, n_controls]);
+        inputs.extend([n, n_controls, 1].map(Operand::shared));
+        let outputs = with_beliefs(&[n_mixtures, 1, n_mixtures, n_mixtures]);
+        Signature { inputs, outputs, cost: n_mixtures * (n * (n * n + 14 * n + 70) + 150) }
+            .adjoint_if(self.adjoint)
+    }
+
+    fn prepare<T: Real>(&self, zero: T, shared: &[T::Shared]) -> Work<T> {
+        let Sizes { n_mixtures, n_latent: n, .. } = self.sizes;
+        let [zeros, vector, direction_bar] = std::array::from_fn(|_| vec![zero; n]);
+        let (stack, upper_bar, bar) =
+            (Stack::new(zero, n, n), vec![zero; n * n], MomentsBar::new(zero, n));
+        Work {
+            params: shared.iter().map(|&value| zero.spread(value)).collect(),
+            params_bar: vec![zero; shared.len()],
+            components: (0..n_mixtures).map(|_| Component::new(zero, n)).collect(),
+            terms: vec![zero; n_mixtures],
+            scratch: Scratch { stack, zeros, vector, direction_bar, upper_bar, bar },
+        }
+    }
+
+    fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], outputs: &mut [T]) {
+        let Sizes { n_mixtures, n_latent: n, n_observed: n_controls } = self.sizes;
+        let [beliefs, log_weights, measurement, controls] =
+            [self.sizes.mixture(n).width(), n_mixtures, 1, n_controls]
+                .map(|count| take(&mut inputs, count));
+        let row = Row {
+            beliefs,
+            log_weights,
+            present: enter!(measurement[0], measurement[0].finite()),
+            controls,
+        };
+        let loglike = self.absorb(work, &row, measurement[0]);
+        match self.adjoint {
+            true => enter!(loglike, self.pull_back(n, work, &row, loglike, inputs, outputs)),
+            false => enter!(loglike, self.write(n, work, &row, loglike, outputs)),
+        }
+    }
+
+    fn drain<T: Real>(&self, work: &mut Work<T>, sums: &mut [T]) {
+        enter!(
+            sums[0],
+            for (sum, bar) in sums.iter_mut().zip(&mut work.params_bar) {
+                *sum = drained(bar);
+            }
+        )
+    }
+}
