@@ -11,9 +11,7 @@ from jax.flatten_util import ravel_pytree
 def assert_close(actual, expected, tolerance=1e-10):
     """Compare pytrees leaf by leaf, relative to the largest entry or to 1."""
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
-    pairs = zip(
-        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
-    )
+    pairs = zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True)
     for (path, got), wanted in pairs:
         where = jax.tree_util.keystr(path)
         assert np.shape(got) == np.shape(wanted), where

@@ -83,9 +83,7 @@ def update_moments(
     cross = covs @ loadings
     variances = cross @ loadings + meas_sd**2
     gains = cross / variances[..., None]
-    joint = log_mixture_weights - 0.5 * (
-        jnp.log(2 * jnp.pi * variances) + residuals**2 / variances
-    )
+    joint = log_mixture_weights - 0.5 * (jnp.log(2 * jnp.pi * variances) + residuals**2 / variances)
     loglikes = logsumexp(joint, axis=1)
     return (
         states + gains * residuals[..., None],

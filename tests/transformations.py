@@ -189,13 +189,10 @@ def _specs(arrays):
 def _on_mesh(axis_type, step, arrays, *, per_shard):
     mesh, specs = _mesh(axis_type), _specs(arrays)
     placed = {
-        name: jax.device_put(x, NamedSharding(mesh, specs[name]))
-        for name, x in arrays.items()
+        name: jax.device_put(x, NamedSharding(mesh, specs[name])) for name, x in arrays.items()
     }
     if per_shard:
-        step = jax.shard_map(
-            step, mesh=mesh, in_specs=(specs,), out_specs=PartitionSpec("rows")
-        )
+        step = jax.shard_map(step, mesh=mesh, in_specs=(specs,), out_specs=PartitionSpec("rows"))
     with jax.set_mesh(mesh):
         return jax.device_get(evaluate(step, placed))
 

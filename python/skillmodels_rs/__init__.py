@@ -1,8 +1,29 @@
-"""A fast square-root Kalman filter for skillmodels."""
+"""A fast square-root Kalman filter for skillmodels. Start with `accelerate`."""
 
+from skillmodels_rs._comparison import Comparison
 from skillmodels_rs._info import info
 from skillmodels_rs._linear import linear_predict
+from skillmodels_rs._models import (
+    accelerate,
+    compare,
+    get_maximization_inputs,
+    make_loglikeobs,
+    make_predict,
+)
 from skillmodels_rs._native import VERSION as __version__
 from skillmodels_rs._unscented import unscented_predict
+from skillmodels_rs._update import kalman_update
 
-__all__ = ["__version__", "info", "linear_predict", "unscented_predict"]
+__all__ = [
+    "Comparison",
+    "__version__",
+    "accelerate",
+    "compare",
+    "get_maximization_inputs",
+    "info",
+    "kalman_update",
+    "linear_predict",
+    "make_loglikeobs",
+    "make_predict",
+    "unscented_predict",
+]

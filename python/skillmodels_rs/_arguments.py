@@ -42,9 +42,7 @@ def shaped(name: str, value: Any, *shapes: Shape) -> Array:
     result = array(name, value)
     if result.shape not in shapes:
         expected = " or ".join(map(str, dict.fromkeys(shapes)))
-        raise ValueError(
-            f"`{name}` must have shape {expected}, but has shape {result.shape}."
-        )
+        raise ValueError(f"`{name}` must have shape {expected}, but has shape {result.shape}.")
     return result
 
 
@@ -52,8 +50,7 @@ def with_axes(name: str, value: Any, *axes: str) -> Array:
     result = array(name, value)
     if result.ndim != len(axes):
         raise ValueError(
-            f"`{name}` must have shape ({', '.join(axes)}), "
-            f"but has shape {result.shape}."
+            f"`{name}` must have shape ({', '.join(axes)}), but has shape {result.shape}."
         )
     return result
 

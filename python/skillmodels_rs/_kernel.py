@@ -107,9 +107,7 @@ class Kernel:
             transposed=lambda: self.tangent(wanted),
             varied=wanted,
         )
-        return (
-            replace(kernel, is_own_adjoint=True, derivatives=()) if is_own else kernel
-        )
+        return replace(kernel, is_own_adjoint=True, derivatives=()) if is_own else kernel
 
     def _derived(
         self, step: Any, linear: tuple[Operand, ...], stepwise: Stepwise, **changes: Any

@@ -93,9 +93,7 @@ def linear_predict(
         factors,
         _arguments.shaped("observed_factors", observed_factors, (n_obs, n_all - n)),
         _arguments.shaped("shock_sds", shock_sds, (n,)),
-        _latent_columns(
-            "anchoring_scaling_factors", anchoring_scaling_factors, n, n_all
-        ),
+        _latent_columns("anchoring_scaling_factors", anchoring_scaling_factors, n, n_all),
         _latent_columns("anchoring_constants", anchoring_constants, n, n_all),
         *(
             _arguments.coefficients(trans_coeffs, name, n_all + 1)

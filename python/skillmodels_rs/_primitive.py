@@ -28,7 +28,6 @@ def bind(kernel: Kernel, operands: Sequence[Any], batch_axes: int = 0) -> list[A
     return list(_primitive.bind(*operands, kernel=kernel, batch_axes=batch_axes))
 
 
-@_primitive.def_abstract_eval
 def _result_types(*avals: Any, kernel: Kernel, batch_axes: int) -> list[Any]:
     batch = np.broadcast_shapes(*(aval.shape[:batch_axes] for aval in avals))
     n_rows = avals[0].shape[batch_axes]
@@ -47,7 +46,6 @@ def _compiled(kernel: Kernel, batch_axes: int) -> Callable[..., Any]:
     return jax.jit(partial(_primitive.bind, kernel=kernel, batch_axes=batch_axes))
 
 
-@_primitive.def_impl
 def _eager(*operands: jax.Array, kernel: Kernel, batch_axes: int) -> Any:
     if not kernel.is_native:
         return _stepwise(*operands, kernel=kernel, batch_axes=batch_axes)
@@ -62,9 +60,7 @@ def _stepwise(*operands: jax.Array, kernel: Kernel, batch_axes: int) -> Any:
     (size,) = np.broadcast_shapes(*(x.shape[:1] for x in operands))
     axes = [0 if len(x) == size else None for x in operands]
     inner = partial(_stepwise, kernel=kernel, batch_axes=batch_axes - 1)
-    return jax.vmap(inner, tuple(axes))(
-        *(x if len(x) == size else x[0] for x in operands)
-    )
+    return jax.vmap(inner, tuple(axes))(*(x if len(x) == size else x[0] for x in operands))
 
 
 @cache
@@ -128,6 +124,8 @@ def _transpose(cotangents: Any, *operands: Any, kernel: Kernel, batch_axes: int)
     return [*(None for _ in primals), *map(fitted, bars, linear)]
 
 
+_primitive.def_abstract_eval(_result_types)
+_primitive.def_impl(_eager)
 mlir.register_lowering(_primitive, _lower, platform="cpu")
 batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp

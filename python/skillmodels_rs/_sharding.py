@@ -22,9 +22,7 @@ def varying_alike(operands: Sequence[Any]) -> list[Any]:
     ]
 
 
-def result_type(
-    avals: Sequence[Any], shape: tuple[int, ...], row_axis: int | None
-) -> Any:
+def result_type(avals: Sequence[Any], shape: tuple[int, ...], row_axis: int | None) -> Any:
     """A result whose rows are sharded like those of the first operand."""
     spec: list[Any] = [None] * len(shape)
     if row_axis is not None:

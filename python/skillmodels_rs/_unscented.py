@@ -1,7 +1,7 @@
 """The unscented predict, with skillmodels' signature."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -62,9 +62,7 @@ def _part_kernels(sizes: _Sizes) -> tuple[Kernel, Kernel]:
     return place, summarise
 
 
-def _stepwise(
-    sizes: _Sizes, function: Callable[..., Any], *operands: Array
-) -> list[Any]:
+def _stepwise(sizes: _Sizes, function: Callable[..., Any], *operands: Array) -> list[Any]:
     """The predict with JAX between two kernels. `function` takes the points first."""
     place, summarise = _part_kernels(sizes)
     n_inputs = len(place.inputs)
@@ -142,9 +140,7 @@ def unscented_predict(
         observed,
         _arguments.shaped("sigma_scaling_factor", sigma_scaling_factor, ()),
         _arguments.shaped("shock_sds", shock_sds, (n,)),
-        _arguments.shaped(
-            "anchoring_scaling_factors", anchoring_scaling_factors, (2, n_all)
-        ),
+        _arguments.shaped("anchoring_scaling_factors", anchoring_scaling_factors, (2, n_all)),
         _arguments.shaped("anchoring_constants", anchoring_constants, (2, n_all)),
         _weights(sigma_weights, 2 * n + 1),
         *coeffs,
@@ -157,8 +153,6 @@ def unscented_predict(
             sizes, lambda x, *own: transition_func(layout.unflatten(own), x), *operands
         )
     else:
-        kernel = _fused_kernel(
-            sizes, fused, tuple(x.shape for x in (*coeffs, *tracers))
-        )
+        kernel = _fused_kernel(sizes, fused, tuple(x.shape for x in (*coeffs, *tracers)))
         new_states, new_chols = _dispatch.run(kernel, [*operands, *tracers])
     return new_states, new_chols

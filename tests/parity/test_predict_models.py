@@ -41,9 +41,7 @@ def _model(**transitions):
 def _arrays(spec, seed=0):
     model = process_model(spec)
     n_latent, n_all = model.dimensions.n_latent_factors, model.dimensions.n_all_factors
-    arrays = problems.unscented(
-        5, n_latent, n_observed=n_all - n_latent, seed=seed
-    ).arrays
+    arrays = problems.unscented(5, n_latent, n_observed=n_all - n_latent, seed=seed).arrays
     rng = np.random.default_rng(seed)
     coeffs = {
         factor: rng.uniform(0.1, 0.6, len(names))
@@ -106,9 +104,7 @@ def test_control_function_gets_the_fused_unscented_predict_in_a_linear_model():
     spec = spec.with_transition_functions(
         {"skills": "linear", "mc": "constant", "mn": "constant", "investment": "linear"}
     )
-    assert kalman_filters.is_all_linear(
-        process_model(spec).transition_info.function_names
-    )
+    assert kalman_filters.is_all_linear(process_model(spec).transition_info.function_names)
     predict, arrays = skillmodels_rs.make_predict(spec), _arrays(spec)
     keys = {"investment_eq": "__first_stage_investment__", "kappa": "__kappa_skills__"}
     for category, key in keys.items():
@@ -176,9 +172,7 @@ def test_likelihood_with_our_predict(name, monkeypatch):
     data = data[individuals.isin(individuals.unique()[:50])]
 
     def likelihood():
-        inputs = skillmodels.get_maximization_inputs(
-            spec, data, chs_options=workloads.NO_SEEDING
-        )
+        inputs = skillmodels.get_maximization_inputs(spec, data, chs_options=workloads.NO_SEEDING)
         return inputs["loglike_and_gradient"]
 
     value, gradient = likelihood()(params)

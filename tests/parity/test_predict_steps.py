@@ -46,9 +46,7 @@ def test_signature(ours, theirs):
     [(1, 0, 1, False), (2, 0, 1, True), (4, 2, 3, True)],
 )
 def test_values_and_gradients(build, n_latent, n_observed, n_mixtures, anchored):
-    problem = build(
-        11, n_latent, n_observed=n_observed, n_mixtures=n_mixtures, anchored=anchored
-    )
+    problem = build(11, n_latent, n_observed=n_observed, n_mixtures=n_mixtures, anchored=anchored)
     assert_matches(problem, original)
 
 

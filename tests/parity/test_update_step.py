@@ -97,8 +97,7 @@ def test_rows_with_a_missing_measurement_are_untouched(interface):
 def test_float32_data_is_computed_in_float64(interface):
     problem = problems.update(missing=[1])
     narrow = {
-        name: problem.arrays[name].astype(np.float32)
-        for name in ("measurements", "controls")
+        name: problem.arrays[name].astype(np.float32) for name in ("measurements", "controls")
     }
     wide = jax.tree.map(lambda x: x.astype(np.float64), narrow)
     actual = problem.replace(**narrow).run(interface)

@@ -51,8 +51,7 @@ def test_bound_predicts_pickle_into_a_new_process():
     ]
     expected = [case.run() for case in cases]
     calls = [
-        functools.partial(getattr(skillmodels_rs, c.step), **c.static, **c.arrays)
-        for c in cases
+        functools.partial(getattr(skillmodels_rs, c.step), **c.static, **c.arrays) for c in cases
     ]
     assert_close(run_python("result = [call() for call in given]", calls), expected)
 

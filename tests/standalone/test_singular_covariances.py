@@ -143,9 +143,7 @@ def _second_order(build):
     @quick_jit
     def compare(arrays):
         restricted, origin = along_directions(ours, arrays), np.zeros(2)
-        actual = [
-            outer(jax.grad(restricted))(origin) for outer in (jax.jacfwd, jax.jacrev)
-        ]
+        actual = [outer(jax.grad(restricted))(origin) for outer in (jax.jacfwd, jax.jacrev)]
         return actual, jax.hessian(along_directions(reference, arrays))(origin)
 
     return compare

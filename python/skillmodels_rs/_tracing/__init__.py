@@ -113,9 +113,7 @@ def _hoist(closed: Any, shapes: list[Shape]) -> tuple[Any, list[Any]]:
     return _jaxpr(hoisted, [*shapes, *(x.shape for x in tracers)]), tracers
 
 
-def _trace(
-    function: Callable[..., Any], shapes: list[Shape]
-) -> tuple[Fused, list[Any]]:
+def _trace(function: Callable[..., Any], shapes: list[Shape]) -> tuple[Fused, list[Any]]:
     """`function` takes the points, then the coefficients."""
     closed, tracers = _hoist(_jaxpr(function, shapes), shapes)
     shapes = [*shapes, *(tracer.shape for tracer in tracers)]

@@ -83,9 +83,7 @@ def _slice(_: Tape, shape: Shape, x: Nodes, /, **p: Any) -> Nodes:
 
 
 @_rule
-def _dynamic_slice(
-    tape: Tape, shape: Shape, x: Nodes, /, *at: Nodes, **_: Any
-) -> Nodes:
+def _dynamic_slice(tape: Tape, shape: Shape, x: Nodes, /, *at: Nodes, **_: Any) -> Nodes:
     cuts = {}
     for axis, start in enumerate(at):
         first = min(max(int(start.known(tape)), 0), x.shape[axis] - shape[axis])
@@ -132,9 +130,7 @@ def _iota(tape: Tape, shape: Shape, /, **p: Any) -> Nodes:
 
 
 @_rule
-def _cumsum(
-    tape: Tape, shape: Shape, x: Nodes, /, *, axis: int, reverse: bool
-) -> Nodes:
+def _cumsum(tape: Tape, shape: Shape, x: Nodes, /, *, axis: int, reverse: bool) -> Nodes:
     order = {axis: slice(None, None, -1 if reverse else 1)}
     add = np.frompyfunc(partial(tape.binary, "add"), 2, 1)
     sums = add.accumulate(_sliced(x, order).along([axis]).astype(object), axis)
@@ -215,9 +211,7 @@ def _scatter(
     positions = np.ravel(np.ravel_multi_index(windows.index, ids.shape)).tolist()
     if op is None and len(set(positions)) < len(positions):
         raise NotFusableError("it sets an entry twice")
-    for position, node in zip(
-        positions, windows.other_ids.ravel().tolist(), strict=True
-    ):
+    for position, node in zip(positions, windows.other_ids.ravel().tolist(), strict=True):
         old = int(ids.flat[position])
         ids.flat[position] = node if op is None else tape.binary(op, old, node)
     rows = [axis for axis, twin in windows.whole.items() if twin == new.row_axis]

@@ -77,9 +77,7 @@ class Interpreter:
             return array_rule(tape, shape, *operands, **params)
         raise NotFusableError(f"it uses `{name}`")
 
-    def _with_custom_derivative(
-        self, equation: Any, operands: list[Nodes]
-    ) -> list[Nodes]:
+    def _with_custom_derivative(self, equation: Any, operands: list[Nodes]) -> list[Nodes]:
         """At frozen operands, the rule's tangent in the direction of the operands is
         linear in them, and its slopes are the derivatives that JAX would use."""
         tape, body = self.tape, equation.params["call_jaxpr"]

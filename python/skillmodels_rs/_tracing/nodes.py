@@ -81,9 +81,7 @@ def joined(ids: Ids, shape: Shape, parts: Iterable[Nodes]) -> Nodes:
     return Nodes(ids, shape, row_axis)
 
 
-def elementwise(
-    rule: Callable[..., int], shape: Shape, parts: Sequence[Nodes]
-) -> Nodes:
+def elementwise(rule: Callable[..., int], shape: Shape, parts: Sequence[Nodes]) -> Nodes:
     if any(part.ids.size != 1 for part in parts):
         sizes = np.broadcast_shapes(*(part.ids.shape for part in parts))
         check_size(sizes)

@@ -1,0 +1,1 @@
+"""The whole filter, on arrays and a vector of parameters."""

@@ -1,0 +1,112 @@
+"""The functions that take a skillmodels model. They import skillmodels when called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from skillmodels_rs._comparison import Comparison
+
+if TYPE_CHECKING:
+    import jax
+    import pandas as pd
+    from jax.sharding import Mesh
+    from jax.typing import ArrayLike
+    from skillmodels import CHSEstimationOptions, ModelSpec
+
+
+class _Acceleration(AbstractContextManager[None]):
+    def __init__(self, predict_only: bool) -> None:
+        from skillmodels_rs._skillmodels import swaps
+
+        self._switch = swaps.switch
+        self._previous = swaps.switch("predict" if predict_only else "likelihood")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._switch(self._previous)
+
+
+def accelerate(predict_only: bool = False) -> AbstractContextManager[None]:
+    """Make skillmodels' CHS estimator use our filter, from now on.
+
+    In a `with` statement, the swap ends with the block. Functions that were built during
+    it stay accelerated, and others never are.
+
+    Args:
+        predict_only: Swap only the predict step, and keep the rest of skillmodels' filter.
+    """
+    if not isinstance(predict_only, bool):
+        raise TypeError("`predict_only` must be True or False.")
+    return _Acceleration(predict_only)
+
+
+def make_predict(model_spec: ModelSpec) -> Callable[..., tuple[Any, Any]]:
+    """The model's predict: linear if all its factors are linear or constant.
+
+    It takes the arguments of `unscented_predict` that follow `transition_func`.
+    """
+    from skillmodels_rs._skillmodels import inputs
+
+    return inputs.make_predict(model_spec)
+
+
+def get_maximization_inputs(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    split_dataset: int = 1,
+    *,
+    chs_options: CHSEstimationOptions | None = None,
+    fixed_params: pd.DataFrame | None = None,
+    mesh: Mesh | None = None,
+) -> dict[str, Any]:
+    """skillmodels' function of the same name, on our filter.
+
+    Args:
+        model_spec: The model.
+        data: The panel, indexed by individual and period.
+        split_dataset: Has no effect, as memory does not grow with the sample.
+        chs_options: skillmodels' options.
+        fixed_params: Parameters to hold at the values in the column "value".
+        mesh: Devices to spread the individuals over.
+
+    Returns:
+        skillmodels' entries, and "scores": a function from `params` to each individual's
+        gradient, (n_obs, n_params). Gradients are in the order of "params_template".
+    """
+    from skillmodels_rs._skillmodels import inputs
+
+    return inputs.with_our_likelihood(
+        model_spec, data, split_dataset, chs_options, fixed_params, mesh
+    )
+
+
+def make_loglikeobs(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    *,
+    chs_options: CHSEstimationOptions | None = None,
+) -> Callable[[ArrayLike], jax.Array]:
+    """A JAX function from the parameters to each individual's log-likelihood.
+
+    It takes a vector in the order of the params template, and can be transformed.
+    """
+    from skillmodels_rs._skillmodels import inputs
+
+    return inputs.make_loglikeobs(model_spec, data, chs_options)
+
+
+def compare(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    params: pd.DataFrame,
+    *,
+    chs_options: CHSEstimationOptions | None = None,
+) -> Comparison:
+    """Evaluate and time our likelihood and skillmodels' own. Print the result."""
+    from skillmodels_rs._skillmodels import verify
+
+    return verify.compare(model_spec, data, params, chs_options)

@@ -1,0 +1,171 @@
+"""From skillmodels' processed model to the filter's tables of parameter positions."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from skillmodels import CHSEstimationOptions, GaussianMeasurement, ModelSpec
+from skillmodels.common.params_index import get_params_index
+
+from skillmodels_rs._filter.model import ONE, ZERO, Model, Positions
+from skillmodels_rs._skillmodels import predict
+
+
+def params_index(processed: Any) -> pd.MultiIndex:
+    return get_params_index(
+        update_info=processed.update_info,
+        labels=processed.labels,
+        dimensions=processed.dimensions,
+        transition_info=processed.transition_info,
+        endogenous_factors_info=processed.endogenous_factors_info,
+    )
+
+
+def _n_periods(processed: Any) -> int:
+    """With endogenous factors, no transition leads to the last augmented period."""
+    endogenous = processed.endogenous_factors_info.has_endogenous_factors
+    return int(processed.dimensions.n_aug_periods - endogenous)
+
+
+def _periods(processed: Any) -> Positions:
+    return np.array(processed.update_info.index.get_level_values(0), np.intp)
+
+
+def _period_name(processed: Any, aug_period: int) -> str:
+    name = f"period {processed.labels.aug_periods_to_periods[aug_period]}"
+    if not processed.endogenous_factors_info.has_endogenous_factors:
+        return name
+    return f"{name} for the {'endogenous' if aug_period % 2 else 'state'} factors"
+
+
+def check_sigma_points_scale(options: CHSEstimationOptions) -> None:
+    if not 0 <= options.sigma_points_scale < math.inf:
+        raise ValueError(
+            "`sigma_points_scale` must be finite and not negative, as it is the weight "
+            f"of a sigma point, but is {options.sigma_points_scale}."
+        )
+
+
+def check(spec: ModelSpec, processed: Any) -> None:
+    """Refuse what skillmodels' filter cannot estimate."""
+    models = spec.measurement_models.items()
+    if other := {k: v for k, v in models if not isinstance(v, GaussianMeasurement)}:
+        raise ValueError(
+            f"The Kalman filter needs Gaussian measurements, but `model_spec` has {other}."
+        )
+    periods, n_periods = _periods(processed), _n_periods(processed)
+    if processed.endogenous_factors_info.has_endogenous_factors:
+        if processed.anchoring.factors:
+            raise ValueError("`model_spec` cannot have both endogenous factors and anchoring.")
+        if late := [name for t, name in processed.update_info.index if t == n_periods]:
+            raise ValueError(
+                f"`model_spec` measures an endogenous factor in the last period, with {late}. "
+                "No transition leads there. Remove these measurements."
+            )
+    if n_periods - 2 not in periods:
+        raise ValueError(
+            "`model_spec` must have two periods or more, and measurements in the penultimate "
+            f"one, but has none in {_period_name(processed, max(n_periods - 2, 0))}."
+        )
+
+
+def anchored_in_factor_order(processed: Any) -> list[str]:
+    return [f for f in processed.labels.latent_factors if f in processed.anchoring.factors]
+
+
+def differences(spec: ModelSpec, processed: Any) -> list[str]:
+    """Why skillmodels' likelihood is wrong for this model."""
+    messages, periods = predict.differences(spec, processed), _periods(processed)
+    if empty := [t for t in range(periods[-1]) if t not in periods]:
+        names = ", ".join(_period_name(processed, t) for t in empty)
+        messages.append(
+            f"The model has no measurements in {names}. skillmodels-rs applies every "
+            "transition; skillmodels skips those on both sides, so its results differ."
+        )
+    if list(processed.anchoring.factors) != anchored_in_factor_order(processed):
+        messages.append(
+            "The anchoring `outcomes` are ordered unlike the `factors`. skillmodels-rs "
+            "gives each factor its own scale and constant; skillmodels swaps them, which "
+            "affects its stored estimates, its simulations and its plots."
+        )
+    return messages
+
+
+def _clipping(options: CHSEstimationOptions) -> dict[str, dict[str, float] | None]:
+    def bound(side: str, never: float) -> dict[str, float] | None:
+        at = getattr(options, f"clipping_{side}_bound")
+        hardness = getattr(options, f"clipping_{side}_hardness")
+        if at is None or at == never:
+            return None
+        if not (math.isfinite(at) and 0 < hardness < math.inf):
+            raise ValueError(
+                f"`clipping_{side}_bound` must be finite and `clipping_{side}_hardness` "
+                f"positive, but they are {at} and {hardness}."
+            )
+        return {"at": float(at), "hardness": float(hardness)}
+
+    return {"lower": bound("lower", -math.inf), "upper": bound("upper", math.inf)}
+
+
+def build(spec: ModelSpec, processed: Any, options: CHSEstimationOptions) -> Model:
+    check_sigma_points_scale(options)
+    index, info = params_index(processed), processed.update_info
+    by_name: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for position, (category, _, name, _) in enumerate(index):
+        by_name[category, name].append(position)
+    categories = index.get_level_values(0).to_numpy()
+
+    def table(category: str, *shape: int) -> Positions:
+        return np.flatnonzero(categories == category).reshape(shape)
+
+    factors, dynamics = (
+        processed.labels.latent_factors,
+        predict.Predict(spec, processed),
+    )
+    n, n_mixtures, n_periods = len(factors), spec.n_mixtures, _n_periods(processed)
+    loadings, upper_chols = (
+        np.full((len(info), n), ZERO),
+        np.full((n_mixtures, n, n), ZERO),
+    )
+    loadings[info[list(factors)].to_numpy()] = table("loadings", -1)
+    upper_chols.swapaxes(1, 2)[:, np.tri(n, dtype=bool)] = table("initial_cholcovs", n_mixtures, -1)
+    controls, periods = table("controls", len(info), -1), _periods(processed)
+
+    is_anchoring = (info["purpose"] == "anchoring").to_numpy()
+    shape = n_periods, dynamics.n_all_factors
+    scales, constants = np.full(shape, ONE), np.full(shape, ZERO)
+    for k, j in np.argwhere((loadings != ZERO) & is_anchoring[:, None]):
+        scales[periods[k], j] = loadings[k, j]
+        if not processed.anchoring.ignore_constant_when_anchoring:
+            constants[periods[k], j] = controls[k, 0]
+
+    sources = {factor: ("transition", factor) for factor in factors}
+    for factor in factors:
+        sources[f"__first_stage_{factor}__"] = "investment_eq", factor
+        sources[f"__kappa_{factor}__"] = "kappa", factor
+    coefficients = {
+        key: np.array(by_name[sources[key]], np.intp).reshape(n_periods - 1, length)
+        for key, length in dynamics.lengths.items()
+    }
+    kappa = options.sigma_points_scale
+    return Model(
+        n_params=len(index),
+        weights=table("mixture_weights", n_mixtures),
+        states=table("initial_states", n_mixtures, n),
+        upper_chols=upper_chols,
+        periods=periods,
+        is_anchoring=is_anchoring,
+        loadings=loadings,
+        controls=controls,
+        meas_sds=table("meas_sds", len(info)),
+        anchoring_scaling_factors=scales,
+        anchoring_constants=constants,
+        shock_sds=table("shock_sds", n_periods - 1, n),
+        coefficients=coefficients,
+        dynamics=dynamics,
+        sigma_scaling_factor=math.sqrt(n + kappa),
+        sigma_weights=np.array([kappa, *[0.5] * (2 * n)]) / (n + kappa),
+        clipping=_clipping(options),
+    )
