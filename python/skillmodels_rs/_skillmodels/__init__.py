@@ -1,6 +1,7 @@
 """All that we know about skillmodels' internals. Nothing else imports skillmodels."""
 
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import skillmodels
@@ -10,6 +11,15 @@ TESTED_VERSIONS = frozenset({"0.1.2"})
 
 class SkillmodelsDiffersWarning(UserWarning):
     """skillmodels gives another result for this input, and its result is wrong."""
+
+
+def version() -> str:
+    """Of the code that is imported, which may be a checkout that shadows the installed one."""
+    try:
+        source = import_module("skillmodels._version")
+    except ImportError:
+        source = None
+    return str(getattr(skillmodels, "__version__", getattr(source, "__version__", "(unknown)")))
 
 
 def warn(message: str) -> None:

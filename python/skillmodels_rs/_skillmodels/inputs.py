@@ -6,14 +6,13 @@ from typing import Any
 
 import jax
 import pandas as pd
-import skillmodels
 from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels.chs import maximization_inputs
 
 from skillmodels_rs import _arguments
 from skillmodels_rs._filter.model import Data
-from skillmodels_rs._skillmodels import TESTED_VERSIONS, original, predict, verify, warn
+from skillmodels_rs._skillmodels import TESTED_VERSIONS, original, predict, verify, version, warn
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._skillmodels.model import check_sigma_points_scale
 
@@ -43,7 +42,7 @@ def with_our_predict(model_spec: ModelSpec, **arguments: Any) -> dict[str, Any]:
 
 def _likelihood(*arguments: Any) -> Likelihood:
     likelihood = Likelihood(*arguments)
-    if skillmodels.__version__ not in TESTED_VERSIONS:
+    if version() not in TESTED_VERSIONS:
         verify.on_a_few_individuals(likelihood)
     for message in likelihood.differences:
         warn(message)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import skillmodels
 from skillmodels import CHSEstimationOptions, ModelSpec
 
 from skillmodels_rs._comparison import Comparison
-from skillmodels_rs._skillmodels import original
+from skillmodels_rs._skillmodels import original, version
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
 _FEW = 64
@@ -45,7 +44,7 @@ def on_a_few_individuals(likelihood: Likelihood) -> None:
     expected = _theirs(ours, ours.data)["loglikeobs"](params)
     if not (difference := _difference(ours.loglikeobs(params), expected)) < 1e-8:
         raise RuntimeError(
-            f"skillmodels {skillmodels.__version__} is newer than skillmodels-rs knows, and "
+            f"skillmodels {version()} is newer than skillmodels-rs knows, and "
             f"their likelihoods of this model differ by {difference:.1e}. Upgrade "
             "skillmodels-rs, install skillmodels 0.1.2, or use "
             f"`accelerate(predict_only=True)`. {' '.join(likelihood.differences)}"
