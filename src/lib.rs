@@ -8,6 +8,9 @@
 
 mod api;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod device;
 mod error;
 mod filter;
 mod kalman;
@@ -28,6 +31,13 @@ pub use kernel::MAX_LATENT_FACTORS;
 pub use real::{Real, Special};
 pub use tape::{MAX_TAPE_LENGTH, Symbol};
 pub use transition::Transition;
+
+/// Where calls run: `cpu`, or the name of a GPU.
+///
+/// The environment variable `SKILLMODELS_RS_DEVICE` chooses `cpu`, `cuda` or `cuda:N`.
+pub fn device() -> Result<&'static str> {
+    Ok(device::Device::chosen()?.name())
+}
 
 /// The instruction set in use: `avx512`, `avx2`, `neon` or `scalar`.
 ///

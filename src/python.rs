@@ -44,11 +44,26 @@ impl PyRunner {
             outputs.iter_mut().map(|array| array.as_slice_mut()).collect::<Result<Vec<_>, _>>()?;
         detached(py, || self.0.run(Buffers { n_rows, inputs: &inputs, outputs: &mut outputs }))
     }
+
+    /// The GPU code, or None if the kernel runs on the CPU even where there is a GPU.
+    fn ptx(&self, py: Python) -> PyResult<Option<String>> {
+        detached(py, || Ok(self.0.gpu_code().map(|code| code.ptx.to_string_lossy().into())))
+    }
+
+    /// The numbers of scratch memory that the CUDA handler needs as its last result.
+    fn scratch_length(&self, py: Python, n_rows: usize) -> PyResult<usize> {
+        detached(py, || Ok(self.0.gpu_code().map_or(0, |code| code.scratch_length(n_rows))))
+    }
 }
 
 #[pyfunction]
 fn instruction_set(py: Python) -> PyResult<&'static str> {
     detached(py, crate::instruction_set)
+}
+
+#[pyfunction]
+fn device(py: Python) -> PyResult<&'static str> {
+    detached(py, crate::device)
 }
 
 #[pyfunction]
@@ -61,6 +76,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRunner>()?;
     module.add_function(wrap_pyfunction!(instruction_set, module)?)?;
     module.add_function(wrap_pyfunction!(n_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(device, module)?)?;
+    module.add("CUDA_HANDLER", crate::xla::capsule(module.py(), crate::xla::cuda_handler)?)?;
     module.add("CPU_HANDLER", crate::xla::capsule(module.py(), crate::xla::cpu_handler)?)?;
     module.add("MAX_LATENT_FACTORS", crate::MAX_LATENT_FACTORS)?;
     module.add("MAX_TAPE_LENGTH", crate::MAX_TAPE_LENGTH)?;

@@ -1,6 +1,9 @@
 //! A kernel, ready to run on flat buffers.
 
 use crate::cpu::{self, InstructionSet};
+#[cfg(feature = "cuda")]
+use crate::cuda;
+use crate::device::Device;
 use crate::error::Result;
 use crate::kernel::{Kernel, Program, Signature, record};
 
@@ -30,11 +33,18 @@ impl<K: Kernel> AnyKernel for K {
 pub struct Runner {
     kernel: Box<dyn AnyKernel>,
     signature: Signature,
+    #[cfg(feature = "cuda")]
+    gpu_code: once_cell::race::OnceBox<Option<cuda::Code>>,
 }
 
 impl Runner {
     pub fn new(kernel: impl Kernel + 'static) -> Self {
-        Self { signature: kernel.signature(), kernel: Box::new(kernel) }
+        Self {
+            signature: kernel.signature(),
+            kernel: Box::new(kernel),
+            #[cfg(feature = "cuda")]
+            gpu_code: Default::default(),
+        }
     }
 
     pub fn signature(&self) -> &Signature {
@@ -45,15 +55,36 @@ impl Runner {
         self.kernel.record()
     }
 
-    /// Runs on the CPU with the best instruction set.
+    /// None if the kernel runs on the CPU even where a GPU is chosen.
+    #[cfg(feature = "cuda")]
+    pub fn gpu_code(&self) -> Option<&cuda::Code> {
+        self.gpu_code.get_or_init(|| Box::new(cuda::Code::new(self))).as_ref()
+    }
+
+    fn check(&self, buffers: &Buffers) -> Result<()> {
+        let inputs: Vec<_> = buffers.inputs.iter().map(|buffer| buffer.len()).collect();
+        let outputs: Vec<_> = buffers.outputs.iter().map(|buffer| buffer.len()).collect();
+        self.signature.check(buffers.n_rows, &inputs, &outputs)
+    }
+
+    /// Runs on the chosen device.
     pub fn run(&self, buffers: Buffers) -> Result<()> {
+        match Device::chosen()? {
+            Device::Cpu => self.run_on_cpu(buffers),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(context, _) => {
+                self.check(&buffers)?;
+                cuda::run_with_copies(*context, self, buffers)
+            }
+        }
+    }
+
+    pub fn run_on_cpu(&self, buffers: Buffers) -> Result<()> {
         self.run_with(InstructionSet::best()?, buffers)
     }
 
     pub fn run_with(&self, set: InstructionSet, buffers: Buffers) -> Result<()> {
-        let inputs: Vec<_> = buffers.inputs.iter().map(|buffer| buffer.len()).collect();
-        let outputs: Vec<_> = buffers.outputs.iter().map(|buffer| buffer.len()).collect();
-        self.signature.check(buffers.n_rows, &inputs, &outputs)?;
+        self.check(&buffers)?;
         self.kernel.run(&self.signature, set, buffers);
         Ok(())
     }

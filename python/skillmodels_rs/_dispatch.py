@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skillmodels_rs import _native, _primitive
+from skillmodels_rs import _primitive
 from skillmodels_rs._arguments import Array
 from skillmodels_rs._kernel import Kernel
 
 _IMPORTING_PROCESS = os.getpid()
-
-runner = lru_cache(maxsize=64)(_native.Runner)
 
 
 def require_jax() -> None:
@@ -47,5 +44,5 @@ def run(kernel: Kernel, operands: Sequence[Array]) -> list[Any]:
         return _primitive.bind(kernel, [jnp.asarray(x, jnp.float64) for x in operands])
     n_rows = len(operands[0])
     outputs = [np.empty(output.full_shape(n_rows)) for output in kernel.outputs]
-    runner(kernel.spec).run(n_rows, operands, outputs)
+    kernel.runner().run(n_rows, operands, outputs)
     return outputs

@@ -3,14 +3,18 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
 
+from skillmodels_rs._native import Runner
+
 Mask = tuple[bool, ...]
 Stepwise = Callable[..., Sequence[jax.Array]]
+
+_runner = lru_cache(maxsize=64)(Runner)
 
 
 class Operand(NamedTuple):
@@ -64,6 +68,9 @@ class Kernel:
             f'{{"base":{self.base},"adjoint":{json.dumps(self.is_own_adjoint)},'
             f'"derivatives":[{",".join(self.derivatives)}]}}'
         )
+
+    def runner(self) -> Runner:
+        return _runner(self.spec)
 
     @property
     def is_native(self) -> bool:

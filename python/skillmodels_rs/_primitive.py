@@ -65,9 +65,11 @@ def _stepwise(*operands: jax.Array, kernel: Kernel, batch_axes: int) -> Any:
 
 @cache
 def _register(platform: str) -> None:
-    jax.devices(platform)
+    handler = {"cpu": _native.CPU_HANDLER, "CUDA": _native.CUDA_HANDLER}[platform]
+    # Once its back ends have started, JAX registers a handler at once.
+    jax.devices()
     try:
-        jax.ffi.register_ffi_target(_TARGET, _native.CPU_HANDLER, platform)
+        jax.ffi.register_ffi_target(_TARGET, handler, platform)
     except jax.errors.JaxRuntimeError as error:
         raise RuntimeError(
             f"jax {jax.__version__} does not accept this build of skillmodels-rs. "
@@ -75,15 +77,20 @@ def _register(platform: str) -> None:
         ) from error
 
 
-def _lower(ctx: Any, *operands: Any, kernel: Kernel, batch_axes: int) -> Any:
+def _lower(platform: str, ctx: Any, *operands: Any, kernel: Kernel, batch_axes: int) -> Any:
     if not kernel.is_native:
         # The transition was traced outside `shard_map`'s types, which no longer matter.
         plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in ctx.avals_in]
         function = partial(_stepwise, kernel=kernel, batch_axes=batch_axes)
         return mlir.lower_fun(function)(ctx.replace(avals_in=plain), *operands)
-    _register("cpu")
+    _register(platform)
+    if platform == "CUDA":
+        # JAX has claimed most of the card, so scratch memory is one more result.
+        length = kernel.runner().scratch_length(ctx.avals_in[0].shape[batch_axes])
+        ctx = ctx.replace(avals_out=[*ctx.avals_out, jax.core.ShapedArray((length,), np.float64)])
     attributes = {"batch_axes": np.int64(batch_axes), "kernel": kernel.spec}
-    return jax.ffi.ffi_lowering(_TARGET)(ctx, *operands, **attributes)
+    results = jax.ffi.ffi_lowering(_TARGET)(ctx, *operands, **attributes)
+    return list(results)[: len(kernel.outputs)]
 
 
 def _batch(operands: Any, axes: Any, *, kernel: Kernel, batch_axes: int) -> Any:
@@ -126,7 +133,8 @@ def _transpose(cotangents: Any, *operands: Any, kernel: Kernel, batch_axes: int)
 
 _primitive.def_abstract_eval(_result_types)
 _primitive.def_impl(_eager)
-mlir.register_lowering(_primitive, _lower, platform="cpu")
+mlir.register_lowering(_primitive, partial(_lower, "cpu"), platform="cpu")
+mlir.register_lowering(_primitive, partial(_lower, "CUDA"), platform="cuda")
 batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose

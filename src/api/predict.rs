@@ -95,7 +95,7 @@ impl<'a> Predict<'a> {
 
     /// The shock sds and the first `kept` columns of the anchoring arrays.
     fn anchored(self, sizes: Sizes, kept: usize) -> Result<[Cow<'a, [f64]>; 3]> {
-        let columns = |argument, array: ArrayView2<'a, f64>| {
+        let columns = |argument, array: ArrayView2<'a, f64>| -> Result<_> {
             if array.dim() != (2, kept) {
                 check_shape(argument, array.shape(), &[2, sizes.n_latent + sizes.n_observed])?;
             }

@@ -131,6 +131,11 @@ pub fn tanh<T: Real>(x: T) -> T {
 }
 
 #[inline(always)]
+pub fn max<T: Real>(a: T, b: T) -> T {
+    T::select(b.less(a) | !a.equals(a), a, b)
+}
+
+#[inline(always)]
 fn is_whole<T: Real>(x: T) -> T::Mask {
     let size = x.abs();
     ((size + TWO_TO_52) - TWO_TO_52).equals(size) | x.constant(TWO_TO_52).at_most(size)

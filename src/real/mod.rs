@@ -6,7 +6,7 @@
 //! SIMD instructions are only available inside [`Real::enter`]. Code that runs per row is
 //! therefore either `#[inline(always)]` or wraps its body in [`enter!`] or [`sized!`].
 
-mod elementary;
+pub(crate) mod elementary;
 mod lanes;
 
 use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Not, Sub, SubAssign};
@@ -108,7 +108,7 @@ pub trait Real:
     /// The larger number, or NaN if either is. A tie splits the derivative, as in JAX.
     #[inline(always)]
     fn max(self, other: Self) -> Self {
-        Self::select(other.less(self) | !self.equals(self), self, other)
+        elementary::max(self, other)
     }
     /// The smaller number, or NaN if either is.
     #[inline(always)]

@@ -43,13 +43,16 @@ impl<T: Real> Registers<T> {
         let mut block = Block { plan, table, n_points, start: 0, inputs, outputs, sums };
         while block.start < n_points {
             let left = n_points - block.start;
-            block.start += match left.div_ceil(left.div_ceil(BLOCK)) {
+            // A recorded program is far shorter if all points share one step's code.
+            one.begin_step();
+            block.start += match if T::TUNED { left.div_ceil(left.div_ceil(BLOCK)) } else { 1 } {
                 5 => enter!(one, block.run::<5>(registers)),
                 4 => enter!(one, block.run::<4>(registers)),
                 3 => enter!(one, block.run::<3>(registers)),
                 _ => enter!(one, block.run::<1>(registers)),
             };
         }
+        one.begin_step();
     }
 }
 

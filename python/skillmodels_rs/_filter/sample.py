@@ -1,5 +1,6 @@
 """A data set, kept in the order and on the devices where the filter runs best."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
-from skillmodels_rs import _dispatch, _native
+from skillmodels_rs import _dispatch, _info
 from skillmodels_rs._filter.model import Data, Model
 from skillmodels_rs._filter.passes import Pass, Passes
 
@@ -20,6 +21,16 @@ def last_measured(model: Model, data: Data) -> NDArray[np.intp]:
     last = len(model.periods) - 1 - present[:, ::-1].argmax(axis=1)
     periods: NDArray[np.intp] = np.where(present.any(axis=1), model.periods[last], -1)
     return periods
+
+
+def _jax_device(passes: Passes, mesh: Mesh | None) -> Any:
+    """The first device that holds the data, or None if the filter needs no JAX."""
+    if mesh is not None:
+        return mesh.devices.flat[0]
+    default = jax.local_devices()[0]
+    if _info.is_cuda(default) and not os.environ.get("SKILLMODELS_RS_DEVICE"):
+        return default
+    return None if passes.is_fused else jax.local_devices(backend="cpu")[0]
 
 
 class Sample:
@@ -38,16 +49,15 @@ class Sample:
         # A row that only pads a shard has no measurement, and so no gradient.
         data.measurements[order == n_obs] = np.nan
 
-        self._platform = (jax.devices() if mesh is None else mesh.devices.flat)[0].platform
-        self._in_jax = not (self.passes.is_fused and mesh is None and self._platform == "cpu")
-        if self._in_jax:
+        self._device = _jax_device(self.passes, mesh)
+        if self._device is not None:
             _dispatch.require_x64()
             data = Data(*(self._placed(x, per_row=True) for x in data))
         self._data = data
         self._compiled: dict[Pass, Callable[..., Any]] = {}
 
     def __call__(self, name: Pass, params: NDArray[np.float64]) -> list[Any]:
-        if self._in_jax:
+        if self._device is not None:
             _dispatch.require_jax()
             if name not in self._compiled:
                 self._compiled[name] = jax.jit(self._sharded(name))
@@ -59,13 +69,17 @@ class Sample:
 
     def path(self) -> str:
         """Where the passes run, in words."""
-        form = "fused" if self.passes.is_fused else "step by step, with JAX's transition"
+        form = "fused" if self.passes.is_fused else "step by step"
+        device = _info.host_device() if self._device is None else _info.jax_device(self._device)
+        on_gpu = device.startswith("the GPU") and self.passes.is_fused
+        if on_gpu and self.passes.kernels["gradient"].runner().ptx() is None:
+            device = "the CPU, as the GPU kernels do not cover this model"
         shards = "" if self._mesh is None else f", over {self._mesh.size} devices"
-        return f"{form}, on the CPU with {_native.instruction_set()}{shards}"
+        return f"{form}, on {device}{shards}"
 
     def _placed(self, array: NDArray[np.float64], *, per_row: bool) -> Any:
         if self._mesh is None:
-            return jax.device_put(array)
+            return jax.device_put(array, self._device)
         spec = PartitionSpec(self._mesh.axis_names) if per_row else PartitionSpec()
         sharding = NamedSharding(self._mesh, spec)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

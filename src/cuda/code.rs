@@ -1,0 +1,51 @@
+//! A kernel's GPU code, and how many threads run it.
+
+use std::ffi::CString;
+
+use super::ptx::{self, WARP};
+use super::steps::Steps;
+use crate::kernel::{Signature, width};
+use crate::runner::Runner;
+
+/// Recording a costlier kernel would take seconds and gigabytes.
+const HIGHEST_COST: usize = 3_000_000;
+/// A kernel's arguments must fit in 4 kB.
+const MOST_OPERANDS: usize = 500;
+/// Offsets into a warp's scratch memory must fit in 31 bits.
+const MOST_SLOTS: usize = 1 << 20;
+/// About as many as the largest cards run at once with 255 registers each.
+const MOST_THREADS: usize = 1 << 15;
+/// Scratch memory stays below this many numbers, or a multiple of the inputs if that is more.
+const SMALL_SCRATCH: usize = 6_000_000;
+const SCRATCH_PER_INPUT: usize = 4;
+
+pub struct Code {
+    pub ptx: CString,
+    n_slots: usize,
+    row_width: usize,
+}
+
+impl Code {
+    /// None for a kernel that the GPU code does not cover.
+    pub fn new(runner: &Runner) -> Option<Self> {
+        let signature @ Signature { inputs, outputs, cost } = runner.signature();
+        if *cost > HIGHEST_COST || inputs.len() + outputs.len() > MOST_OPERANDS {
+            return None;
+        }
+        let steps = Steps::new(runner.record()).filter(|steps| steps.n_slots <= MOST_SLOTS)?;
+        let ptx = CString::new(ptx::print(signature, &steps)).expect("PTX has no zero byte");
+        Some(Self { ptx, n_slots: steps.n_slots, row_width: width(inputs, true) })
+    }
+
+    /// A positive multiple of the warp size. Each thread does about as many rows.
+    pub fn n_threads(&self, n_rows: usize) -> usize {
+        let room = SMALL_SCRATCH.max(n_rows.saturating_mul(SCRATCH_PER_INPUT * self.row_width));
+        let most = (room / self.n_slots.max(1)).clamp(1, MOST_THREADS);
+        n_rows.div_ceil(n_rows.div_ceil(most).max(1)).max(1).next_multiple_of(WARP)
+    }
+
+    /// The numbers of scratch memory that a call needs.
+    pub fn scratch_length(&self, n_rows: usize) -> usize {
+        self.n_threads(n_rows) * self.n_slots
+    }
+}

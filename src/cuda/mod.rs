@@ -1,0 +1,187 @@
+//! Runs a kernel on an NVIDIA GPU.
+//!
+//! The kernel's generic code is recorded, cut into [`steps`] and printed as [`ptx`], which
+//! the driver compiles. A kernel that has no GPU [`Code`] runs on the CPU.
+#![allow(unsafe_code)]
+
+mod check;
+mod code;
+mod driver;
+mod ptx;
+mod steps;
+
+use std::ffi::CString;
+use std::sync::{LazyLock, Mutex};
+
+use foldhash::HashMap;
+
+use crate::error::Result;
+use crate::kernel::{Operand, width};
+use crate::runner::{Buffers, Runner};
+pub use code::Code;
+use driver::Function;
+pub use driver::{Address, Context, Stream};
+use ptx::WARP;
+
+/// A launch of `fold` divides the number of running sums by this.
+const FOLD: usize = 32;
+
+/// Like [`Buffers`], in device memory.
+pub struct DeviceBuffers<'a> {
+    pub n_rows: usize,
+    pub inputs: &'a [Address],
+    pub outputs: &'a [Address],
+    /// [`Code::scratch_length`] numbers.
+    pub scratch: Address,
+}
+
+/// A kernel's code in one context.
+#[derive(Clone, Copy)]
+struct Compiled {
+    rows: Function,
+    fold: Function,
+    is_checked: bool,
+}
+
+/// A kernel that is ready to run on a stream.
+struct Launcher<'a> {
+    stream: &'a Stream,
+    runner: &'a Runner,
+    code: &'a Code,
+    compiled: Compiled,
+}
+
+impl<'a> Launcher<'a> {
+    /// Compiles once for each context. `first_rows` gives the inputs of that many rows.
+    fn new(
+        stream: &'a Stream,
+        (runner, code): (&'a Runner, &'a Code),
+        n_rows: usize,
+        first_rows: impl FnOnce(usize) -> Result<Vec<Vec<f64>>>,
+    ) -> Result<Self> {
+        type Modules = HashMap<Context, HashMap<CString, Compiled>>;
+        static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
+        let modules = || MODULES.lock().expect("nothing panics under this lock");
+        let keep = |compiled| {
+            modules().entry(stream.context).or_default().insert(code.ptx.clone(), compiled)
+        };
+        let known = modules().get(&stream.context).and_then(|own| own.get(&code.ptx)).copied();
+        let compiled = match known {
+            Some(compiled) => compiled,
+            None => {
+                let [rows, fold] = stream.compile(&code.ptx, [c"rows", c"fold"])?;
+                let compiled = Compiled { rows, fold, is_checked: false };
+                keep(compiled);
+                compiled
+            }
+        };
+        let launcher = Self { stream, runner, code, compiled };
+        if !compiled.is_checked {
+            let n_rows = n_rows.min(check::ROWS);
+            let is_checked = check::against_cpu(runner, n_rows, &first_rows(n_rows)?, |buffers| {
+                launcher.with_copies(buffers)
+            })?;
+            keep(Compiled { is_checked, ..compiled });
+        }
+        Ok(launcher)
+    }
+
+    /// # Safety
+    /// The buffers have the lengths of the kernel's signature, and live until it has run.
+    unsafe fn launch(
+        &self,
+        DeviceBuffers { n_rows, inputs, outputs, scratch }: DeviceBuffers,
+    ) -> Result<()> {
+        let arguments = |first: usize, second: usize| {
+            [&[scratch, first as u64, second as u64], inputs, outputs].concat()
+        };
+        let mut count = self.code.n_threads(n_rows);
+        // SAFETY: each thread stays within its slots and its rows. With one warp to a block,
+        // a small sample spreads over the whole card.
+        unsafe {
+            self.stream.launch(
+                self.compiled.rows,
+                (count / WARP, WARP),
+                &mut arguments(n_rows, count),
+            )
+        }?;
+        let n_sums = width(&self.runner.signature().outputs, false);
+        while n_sums > 0 && count > 1 {
+            let kept = count.div_ceil(FOLD);
+            let blocks = (n_sums * kept).div_ceil(WARP);
+            // SAFETY: it reads the sums of `count` threads, and writes the shared outputs.
+            unsafe {
+                self.stream.launch(self.compiled.fold, (blocks, WARP), &mut arguments(count, kept))
+            }?;
+            count = kept;
+        }
+        Ok(())
+    }
+
+    /// Runs on buffers in host memory, which fit the signature.
+    fn with_copies(&self, Buffers { n_rows, inputs, outputs }: Buffers) -> Result<()> {
+        let lengths =
+            inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len()));
+        let memory: Vec<_> =
+            lengths.map(|length| self.stream.allocate(length)).collect::<Result<_>>()?;
+        let scratch = self.stream.allocate(self.code.scratch_length(n_rows))?;
+        let addresses: Vec<_> = memory.iter().map(|memory| memory.0).collect();
+        let (from, to) = addresses.split_at(inputs.len());
+        // SAFETY: each allocation has its buffer's length, and outlives the downloads.
+        unsafe {
+            from.iter()
+                .zip(inputs)
+                .try_for_each(|(&address, input)| self.stream.upload(address, input))?;
+            self.launch(DeviceBuffers { n_rows, inputs: from, outputs: to, scratch: scratch.0 })?;
+            to.iter()
+                .zip(outputs)
+                .try_for_each(|(&address, output)| self.stream.download(address, output))
+        }
+    }
+}
+
+/// Runs on buffers in host memory, which fit the signature.
+pub fn run_with_copies(context: Context, runner: &Runner, buffers: Buffers) -> Result<()> {
+    let Some(code) = runner.gpu_code() else { return runner.run_on_cpu(buffers) };
+    let first_rows = |n_rows| {
+        let part = |(input, operand): (&&[f64], &Operand)| input[..operand.len(n_rows)].to_vec();
+        Ok(buffers.inputs.iter().zip(&runner.signature().inputs).map(part).collect())
+    };
+    Launcher::new(&Stream::of(context)?, (runner, code), buffers.n_rows, first_rows)?
+        .with_copies(buffers)
+}
+
+/// Queues the kernel. It only waits for the stream at first use, or to run on the CPU.
+///
+/// # Safety
+/// The buffers have the lengths of the kernel's signature, and live until it has run.
+#[cfg(feature = "python")]
+pub unsafe fn run_in_place(stream: &Stream, runner: &Runner, buffers: DeviceBuffers) -> Result<()> {
+    let first_rows = |n_rows| {
+        let download = |(&address, operand): (&Address, &Operand)| {
+            let mut numbers = vec![0.0; operand.len(n_rows)];
+            // SAFETY: the buffer has at least these rows.
+            unsafe { stream.download(address, &mut numbers) }.map(|()| numbers)
+        };
+        buffers
+            .inputs
+            .iter()
+            .zip(&runner.signature().inputs)
+            .map(download)
+            .collect::<Result<Vec<_>>>()
+    };
+    if let Some(code) = runner.gpu_code() {
+        let launcher = Launcher::new(stream, (runner, code), buffers.n_rows, first_rows)?;
+        // SAFETY: by the contract.
+        return unsafe { launcher.launch(buffers) };
+    }
+    let inputs = first_rows(buffers.n_rows)?;
+    let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+    let outputs = runner.outputs(buffers.n_rows, &inputs, |buffers| runner.run_on_cpu(buffers))?;
+    // SAFETY: both have the signature's lengths.
+    buffers
+        .outputs
+        .iter()
+        .zip(&outputs)
+        .try_for_each(|(&address, output)| unsafe { stream.upload(address, output) })
+}
