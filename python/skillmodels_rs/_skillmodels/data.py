@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from skillmodels.common.process_data import pre_process_data, process_data
+from skillmodels.common.process_data import process_data
 
 from skillmodels_rs._filter.model import Data, Model
 from skillmodels_rs._filter.sample import last_measured
+
+
+def _clean(index: pd.MultiIndex) -> pd.MultiIndex:
+    columns = (pd.factorize(index.get_level_values(k), sort=True) for k in range(2))
+    (ids, id_labels), (periods, period_labels) = columns
+    return pd.MultiIndex([id_labels, period_labels], [ids, periods], names=index.names)
 
 
 def with_clean_index(data: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -22,13 +28,21 @@ def with_clean_index(data: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         raise ValueError(
             f"`data` must be indexed by individual and period, but has {index.nlevels} levels."
         )
-    columns = (pd.factorize(index.get_level_values(k), sort=True) for k in range(2))
-    (ids, id_labels), (periods, period_labels) = columns
-    clean = pd.MultiIndex([id_labels, period_labels], [ids, periods], names=index.names)
-    same_order = np.array_equal(pd.factorize(index.codes[0], sort=True)[0], ids)
-    if same_order and np.array_equal(index.codes[1], periods):
-        return data.set_axis(clean), []
-    return data.set_axis(clean), [
+    if index.empty:
+        raise ValueError("`data` has no rows.")
+    if index.has_duplicates:
+        raise ValueError(
+            "`data` must have one row for each individual and period, but repeats "
+            f"{index[index.duplicated()].tolist()[0]}."
+        )
+    cleaned = data.set_axis(_clean(index))
+    # skillmodels sorts the rows first, which can put the levels in order.
+    read = pd.DataFrame(index=index).sort_index().index
+    ids, periods = _clean(read).codes
+    same_order = np.array_equal(pd.factorize(read.codes[0], sort=True)[0], ids)
+    if same_order and np.array_equal(read.codes[1], periods):
+        return cleaned, []
+    return cleaned, [
         "The index of `data` has unused or unordered levels. skillmodels-rs reads it as if "
         "it were clean; skillmodels shifts the rows, so its results differ."
     ]
@@ -82,14 +96,16 @@ def without_gaps(arrays: Data, model: Model, data: pd.DataFrame, processed: Any)
         return arrays
     is_read = np.arange(model.n_periods - 1) < last_measured(model, arrays)[:, None]
     if len(spoiled := np.argwhere(blank.any(axis=2) & is_read)):
-        labels, (row, aug_period) = processed.labels, spoiled[0]
-        panel = pre_process_data(data, labels.periods)
-        case = panel.iloc[row * len(labels.periods) + labels.aug_periods_to_periods[aug_period]]
-        missing = [name for name in labels.controls[1:] if pd.isna(case[name])]
+        labels = processed.labels
+        rows = {(row, labels.aug_periods_to_periods[aug_period]) for row, aug_period in spoiled}
+        row, period = min(rows)
+        ids, periods = data.index.levels
+        case = data.loc[[(ids[row], periods[period])]]
+        missing = [name for name in labels.controls[1:] if case[name].isna().any()]
         raise ValueError(
-            f"`data` lacks the controls {missing} in period {case['__old_period__']} for "
-            f"individual {case['__old_id__']}. skillmodels then drops that row's observed "
-            f"factors, which the transition needs. {len(spoiled)} rows are affected. Fill "
+            f"`data` lacks the controls {missing} in period {periods[period]} for "
+            f"individual {ids[row]}. skillmodels then drops that row's observed "
+            f"factors, which the transition needs. Rows affected: {len(rows)}. Fill "
             "in the controls, or set those rows' measurements to NaN."
         )
     known = np.take_along_axis(observed, blank.argmin(axis=0)[None], axis=0)

@@ -77,10 +77,11 @@ def with_our_likelihood(
 def make_loglikeobs(
     spec: ModelSpec, data: pd.DataFrame, options: CHSEstimationOptions | None
 ) -> Callable[[Any], jax.Array]:
-    likelihood = _likelihood(spec, data, options)
-    passes, n_params = likelihood.sample.passes, likelihood.model.n_params
-    with jax.ensure_compile_time_eval():
+    # The caller may be under `jit`, and skillmodels processes the data with JAX.
+    with jax.core.eval_context():
+        likelihood = _likelihood(spec, data, options)
         rows = Data(*(jax.device_put(_arguments.array("data", x)) for x in likelihood.rows))
+    passes, n_params = likelihood.sample.passes, likelihood.model.n_params
 
     def loglikeobs(params: Any) -> jax.Array:
         vector = _arguments.shaped("params", params, (n_params,))

@@ -20,6 +20,11 @@ from skillmodels_rs._skillmodels import predict
 Vector = NDArray[np.float64]
 
 
+def _real(values: NDArray[Any]) -> Vector:
+    """NumPy would only warn as it drops an imaginary part."""
+    return values.astype(np.float64, casting="unsafe" if values.dtype == object else "same_kind")
+
+
 class Likelihood:
     def __init__(
         self,
@@ -61,7 +66,7 @@ class Likelihood:
         if not params.index.is_(index):
             self._last_read = index, rows = params.index, self._match(params.index)
         try:
-            values: Vector = params["value"].to_numpy(np.float64)[rows]
+            values: Vector = _real(params["value"].to_numpy())[rows]
         except (TypeError, ValueError) as error:
             raise TypeError('`params["value"]` must hold real numbers.') from error
         return values
