@@ -23,7 +23,7 @@ const CHUNK_COST: usize = 10_000;
 /// The work that pays for waking one more thread.
 const THREAD_COST: usize = 40_000;
 /// Emptying a running sum costs about this many operations, times what it may add.
-const COST_PER_SUM: usize = 100;
+const COST_PER_SUM: usize = 400;
 const MAX_CHUNKS: usize = 256;
 /// With many sums there are fewer chunks, so that their partial sums stay below this.
 const MAX_PARTIAL_SUMS: usize = 1 << 19;

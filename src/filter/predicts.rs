@@ -173,7 +173,9 @@ impl<T: Real> Predicts<T> {
                 zero.begin_step();
                 match &mut self.steps {
                     Steps::Linear(steps) => steps[period].drain(zero, &mut self.drained),
-                    Steps::Unscented { steps, .. } => steps[period].drain(zero, &mut self.drained),
+                    Steps::Unscented { steps, points, .. } => {
+                        steps[period].drain(zero, points, &mut self.drained)
+                    }
                 }
                 for (&value, &bar) in layout.iter().zip(&self.drained) {
                     bars.add(value, bar);

@@ -90,11 +90,11 @@ impl<T: Real> Unscented<T> {
     }
 
     #[inline(always)]
-    pub fn drain(&mut self, zero: T, bars: &mut [T]) {
+    pub fn drain(&mut self, zero: T, points: &mut Points<T>, bars: &mut [T]) {
         let (own, rest) = bars.split_at_mut(self.n_own_params);
         own.fill(zero);
         self.sigma_points.drain(self.n, own);
         self.moments.drain(&mut own[1..]);
-        self.transition.drain(zero, rest);
+        self.transition.drain(zero, &mut points.registers, rest);
     }
 }

@@ -142,7 +142,7 @@ impl Kernel for UnscentedPredict {
     }
 
     fn drain<T: Real>(&self, work: &mut Work<T>, sums: &mut [T]) {
-        enter!(sums[0], work.unscented.drain(sums[0].constant(0.0), sums))
+        enter!(sums[0], work.unscented.drain(sums[0].constant(0.0), &mut work.points, sums))
     }
 }
 

@@ -75,24 +75,25 @@ impl<T: Real> Block<'_, T> {
             match *instruction {
                 Instruction::Load { to, input } => {
                     let from = &self.inputs[input as usize * self.n_points + self.start..][..WIDTH];
-                    copy(&mut registers[to as usize][..WIDTH], from);
+                    copy(one, &mut registers[to as usize][..WIDTH], from);
                 }
                 Instruction::Store { output, from } => {
                     let to =
                         &mut self.outputs[output as usize * self.n_points + self.start..][..WIDTH];
-                    copy(to, &registers[from as usize][..WIDTH]);
+                    copy(one, to, &registers[from as usize][..WIDTH]);
                 }
                 Instruction::Sum { to, ref terms } => {
                     let totals = self.sum::<WIDTH>(one, registers, &self.plan.terms[terms.clone()]);
-                    copy(&mut registers[to as usize][..WIDTH], &totals);
+                    registers[to as usize][..WIDTH].copy_from_slice(&totals);
                 }
                 Instruction::Accumulate { factor, ref partners } => {
-                    let factor = registers[factor as usize];
+                    let mut factors = [one; WIDTH];
+                    copy(one, &mut factors, &registers[factor as usize]);
                     for &(sum, partner) in &self.plan.partners[partners.clone()] {
                         let partner = &registers[partner as usize];
                         let mut total = self.sums[sum as usize];
                         for point in 0..WIDTH {
-                            total = factor[point].mul_add(partner[point], total);
+                            total = factors[point].mul_add(partner[point], total);
                         }
                         self.sums[sum as usize] = total;
                     }
@@ -145,10 +146,11 @@ impl<T: Real> Block<'_, T> {
     }
 }
 
+/// The product keeps the compiler from calling `memcpy`, which is slower at this size.
 #[inline(always)]
-fn copy<T: Copy>(to: &mut [T], from: &[T]) {
+fn copy<T: Real>(one: T, to: &mut [T], from: &[T]) {
     for point in 0..to.len() {
-        to[point] = from[point];
+        to[point] = from[point] * one;
     }
 }
 
@@ -174,5 +176,13 @@ fn binary<T: Real>(
     op: Binary,
     [a, b]: [u32; 2],
 ) {
-    enter!(registers[0][0], pointwise!(registers, width, to, |a, b| op.apply(a, b)))
+    enter!(
+        registers[0][0],
+        match op {
+            Binary::Div => pointwise!(registers, width, to, |a, b| a / b),
+            Binary::Max => pointwise!(registers, width, to, |a, b| a.max(b)),
+            Binary::Equals => pointwise!(registers, width, to, |a, b| Binary::Equals.apply(a, b)),
+            _ => pointwise!(registers, width, to, |a, b| op.apply(a, b)),
+        }
+    )
 }

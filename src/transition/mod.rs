@@ -53,6 +53,8 @@ struct Compiled {
     /// Maps the factors and the outputs' cotangents to the factors' cotangents, and sums
     /// the coefficients' cotangents.
     backward: Plan,
+    /// Maps the coefficients' cotangents to the parameters'.
+    prelude_backward: Plan,
 }
 
 impl TryFrom<Source> for Transition {
@@ -69,21 +71,29 @@ impl TryFrom<Source> for Transition {
         );
         let (prelude, body) =
             simplify::split(&simplify::share_products(&tape, n_factors), n_factors);
-        let adjoint = Tape::record(n_latent + body.n_inputs, |zero, inputs| {
-            let (factors, rest) = inputs.split_at(n_factors);
-            let (bars, coefficients) = rest.split_at(n_latent);
-            let values = body.values(zero, &[factors, coefficients].concat());
-            let bars: Vec<_> = bars.iter().copied().map(Some).collect();
-            body.pull_back(zero, &values, &bars, |_| true)
-        });
         Ok(Self(Arc::new(Compiled {
             n_factors,
             n_latent,
-            prelude,
+            backward: adjoint_plan(&body, n_factors, n_factors),
+            prelude_backward: adjoint_plan(&prelude, 0, prelude.n_inputs),
             forward: Plan::new(body, n_factors, n_latent),
-            backward: Plan::new(adjoint, n_factors + n_latent, n_factors),
+            prelude,
         })))
     }
+}
+
+/// From the first `n_varying` inputs and the outputs' cotangents to the inputs' cotangents,
+/// of which the first `n_stored` are stored and the others summed.
+fn adjoint_plan(tape: &Tape, n_varying: usize, n_stored: usize) -> Plan {
+    let n_bars = tape.outputs.len();
+    let adjoint = Tape::record(n_bars + tape.n_inputs, |zero, inputs| {
+        let (varying, rest) = inputs.split_at(n_varying);
+        let (bars, shared) = rest.split_at(n_bars);
+        let values = tape.values(zero, &[varying, shared].concat());
+        let bars: Vec<_> = bars.iter().copied().map(Some).collect();
+        tape.pull_back(zero, &values, &bars, |_| true)
+    });
+    Plan::new(adjoint, n_varying + n_bars, n_stored)
 }
 
 impl Transition {
@@ -125,35 +135,33 @@ impl Transition {
     }
 
     pub(crate) fn registers<T: Real>(&self, zero: T) -> Registers<T> {
-        Registers::new(zero, &[&self.0.forward, &self.0.backward])
+        Registers::new(zero, &[&self.0.forward, &self.0.backward, &self.0.prelude_backward])
     }
 
     /// Fixes the parameters. Only with `adjoint` can the result run backward.
     pub(crate) fn bind<T: Real>(&self, zero: T, params: &[T::Shared], adjoint: bool) -> Bound<T> {
-        let Compiled { prelude, forward, backward, .. } = &*self.0;
+        let Compiled { prelude, forward, backward, prelude_backward, .. } = &*self.0;
         let shared_zero = zero.shared(0.0);
-        let prelude_values = prelude.values(shared_zero, params);
-        let coefficients = prelude.outputs_among(&prelude_values);
-        let (backward_table, bars) = match adjoint {
-            true => (backward.table(shared_zero, &coefficients), vec![zero; coefficients.len()]),
+        let coefficients = prelude.outputs_among(&prelude.values(shared_zero, params));
+        let (backward_table, prelude_table, bars) = match adjoint {
+            true => (
+                backward.table(shared_zero, &coefficients),
+                prelude_backward.table(shared_zero, params),
+                vec![zero; coefficients.len()],
+            ),
             false => Default::default(),
         };
-        Bound {
-            transition: self.clone(),
-            forward_table: forward.table(shared_zero, &coefficients),
-            backward_table,
-            prelude_values,
-            bars,
-        }
+        let forward_table = forward.table(shared_zero, &coefficients);
+        Bound { transition: self.clone(), forward_table, backward_table, prelude_table, bars }
     }
 }
 
 /// A transition with its parameters, and the running sums of their cotangents.
 pub(crate) struct Bound<T: Real> {
     transition: Transition,
-    prelude_values: Vec<T::Shared>,
     forward_table: Vec<T::Shared>,
     backward_table: Vec<T::Shared>,
+    prelude_table: Vec<T::Shared>,
     bars: Vec<T>,
 }
 
@@ -185,11 +193,10 @@ impl<T: Real> Bound<T> {
     }
 
     /// Writes the parameters' cotangents since the last call.
-    pub fn drain(&mut self, zero: T, param_bars: &mut [T]) {
-        let prelude = &self.transition.0.prelude;
-        let values: Vec<T> = self.prelude_values.iter().map(|&value| zero.spread(value)).collect();
-        let bars: Vec<_> =
-            self.bars.iter_mut().map(|bar| Some(std::mem::replace(bar, zero))).collect();
-        param_bars.copy_from_slice(&prelude.pull_back(zero, &values, &bars, |_| true));
+    #[inline(always)]
+    pub fn drain(&mut self, zero: T, registers: &mut Registers<T>, param_bars: &mut [T]) {
+        let plan = &self.transition.0.prelude_backward;
+        registers.run(plan, &self.prelude_table, 1, &self.bars, param_bars, &mut []);
+        self.bars.fill(zero);
     }
 }

@@ -198,14 +198,18 @@ impl Compiler<'_> {
                 sums[id] = self.addends_of(id as Id);
             }
         }
+        // An output is stored as soon as it is known, which frees its register.
+        let mut stores: Vec<(Id, u32)> = stored.iter().copied().zip(0..).collect();
+        stores.sort_unstable();
+        let mut stores = stores.into_iter().peekable();
         for (id, addends) in sums.into_iter().enumerate() {
             if !self.absorbed[id] {
                 self.registers[id] = self.emit(id, addends);
             }
-        }
-        for (output, &id) in stored.iter().enumerate() {
-            let from = self.register(id);
-            self.plan.instructions.push(Instruction::Store { output: output as u32, from });
+            while let Some((_, output)) = stores.next_if(|store| store.0 as usize == id) {
+                let from = self.register(id as Id);
+                self.plan.instructions.push(Instruction::Store { output, from });
+            }
         }
         self.accumulate(&products);
     }
