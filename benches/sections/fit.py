@@ -39,7 +39,7 @@ def _fit(contender: str, workload: Workload, *, quick: bool) -> Fit:
         optimizer_options={"stopping_maxiter": 2} if quick else {},
     )
     with skillmodels_rs.accelerate() if contender == OURS else nullcontext():
-        result = skillmodels.estimate_chs(spec, data, options)
+        result = skillmodels.estimate_chs(spec, data, options, require_initial_anchors=False)
         # Under constraints, estimagic simulates the covariance.
         errors = result.likelihood_result.se(seed=0)
     estimates, errors = (t["value"].to_numpy(dtype=float) for t in (result.params, errors))
