@@ -14,7 +14,7 @@ _SLOPE, _SD, _SHOCK = 0.5, 6.0, 4.0
 
 def _predicted_sds(slope: Any) -> Any:
     """Both predicts of x → slope · x."""
-    arguments = {
+    arguments: dict[str, Any] = {
         "states": np.ones((_ROWS, 1, 1)),
         "upper_chols": np.full((_ROWS, 1, 1, 1), _SD),
         "sigma_scaling_factor": np.sqrt(3),
@@ -38,7 +38,7 @@ def main() -> None:
     for name, value in skillmodels_rs.info().items():
         print(f"{name}: {value}")
     sd = np.hypot(_SLOPE * _SD, _SHOCK)
-    checks = {
+    checks: dict[str, tuple[Any, Any]] = {
         f"NumPy values, on {_info.host_device()}": (_predicted_sds(_SLOPE), sd),
         f"JAX values and gradients, on {_info.jax_device(jax.devices()[0])}": (
             jax.jit(jax.value_and_grad(_predicted_sds))(_SLOPE),
