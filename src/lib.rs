@@ -1,7 +1,9 @@
 //! The square-root Kalman filter of skill-formation models, for many individuals at once.
 //!
-//! [`linear_predict`] and [`unscented_predict`] take batched ndarray views, and each has an
-//! adjoint for gradients. A [`Transition`] is a transition function written in Rust.
+//! A [`Filter`] gives the log-likelihood of a [`model`], with its gradient and scores. The
+//! single steps [`linear_predict`], [`unscented_predict`] and [`kalman_update`] each have an
+//! adjoint for gradients. All take batched ndarray views. A [`Transition`] is a transition
+//! function written in Rust.
 //!
 //! Calls run on the widest SIMD instructions that the processor has, one individual per
 //! lane, and large ones on several threads. The number of threads never changes a result.

@@ -1,6 +1,8 @@
 //! The crate's functions on ndarray views.
 
+mod filter;
 mod predict;
+mod update;
 
 use std::borrow::Cow;
 
@@ -9,7 +11,15 @@ use ndarray::{Array, Array3, Array4, ArrayView, ArrayView3, ArrayView4, Dimensio
 use crate::error::{Result, check_shape};
 use crate::kernel::Sizes;
 use crate::runner::Runner;
+pub use filter::*;
 pub use predict::*;
+pub use update::*;
+
+/// The description of a model, from which a [`Filter`] is built.
+pub mod model {
+    pub use crate::filter::model::{Component, Dynamics, Measurement, Model, Period, Step, Value};
+    pub use crate::kalman::likelihood::{Bound, Clipping};
+}
 
 /// Each individual's belief about the latent factors, for each mixture component.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Ix1, Ix2, s};
 
 use super::{Beliefs, BeliefsView, Outputs, flat};
-use crate::error::{Result, check_shape, require};
+use crate::error::{Result, check_shape};
+use crate::filter::check_sigma_weights;
 use crate::kernel::{LinearPredict, Sizes, UnscentedPredict};
 use crate::runner::Runner;
 use crate::transition::Transition;
@@ -109,11 +110,12 @@ impl<'a> Predict<'a> {
         ])
     }
 
-    fn run(self, mut call: Call<'a>, cotangents: Option<BeliefsView<'a>>) -> Result<Outputs> {
+    fn run(self, call: Call, cotangents: Option<BeliefsView>) -> Result<Outputs> {
+        let Call { runner, mut inputs } = call;
         if let Some(cotangents) = cotangents {
-            call.inputs.extend(cotangents.flat_like(self.beliefs)?);
+            inputs.extend(cotangents.flat_like(self.beliefs)?);
         }
-        Outputs::of(&call.runner, self.n_obs(), &call.inputs)
+        Outputs::of(&runner, self.n_obs(), &inputs)
     }
 
     /// Takes the cotangents of [`Predict::anchored`], and completes the gradient.
@@ -145,35 +147,31 @@ impl<'a> Predict<'a> {
         (outputs.beliefs(self.beliefs), outputs.array(self.observed_factors.raw_dim()))
     }
 
-    fn linear(self, coefficients: ArrayView2<'a, f64>, adjoint: bool) -> Result<Call<'a>> {
+    fn linear<'c>(&'c self, coefficients: &'c ArrayView2<f64>, adjoint: bool) -> Result<Call<'c>> {
         let sizes = self.sizes()?;
         let n = sizes.n_latent;
         check_shape("coefficients", coefficients.shape(), &[n, n + sizes.n_observed + 1])?;
         let mut inputs = self.rows();
         inputs.extend(self.anchored(sizes, n)?);
-        inputs.extend(coefficients.into_outer_iter().map(flat));
+        inputs.extend(coefficients.outer_iter().map(flat));
         Ok(Call {
             runner: Runner::new(LinearPredict { sizes, is_constant: vec![false; n], adjoint }),
             inputs,
         })
     }
 
-    fn unscented(self, unscented: Unscented<'a>, adjoint: bool) -> Result<Call<'a>> {
-        let Unscented { transition, params, sigma_scaling_factor, sigma_weights } = unscented;
+    fn unscented<'c>(&'c self, unscented: &'c Unscented, adjoint: bool) -> Result<Call<'c>> {
+        let Unscented { transition, params, sigma_scaling_factor, sigma_weights } = *unscented;
         let sizes = self.sizes()?;
         let (n, n_all) = (sizes.n_latent, sizes.n_latent + sizes.n_observed);
         check_shape("transition", &[transition.n_latent(), transition.n_factors()], &[n, n_all])?;
         check_shape("params", params.shape(), &[transition.n_params()])?;
-        check_shape("sigma_weights", sigma_weights.shape(), &[2 * n + 1])?;
-        require!(
-            !sigma_weights.iter().any(|&weight| weight < 0.0),
-            "sigma_weights",
-            "must not be negative"
-        );
+        let sigma_weights = flat(sigma_weights);
+        check_sigma_weights(&sigma_weights, n)?;
         let mut inputs = self.rows();
         inputs.push(vec![sigma_scaling_factor].into());
         inputs.extend(self.anchored(sizes, n_all)?);
-        inputs.extend([flat(sigma_weights), flat(params)]);
+        inputs.extend([sigma_weights, flat(params)]);
         let kernel = UnscentedPredict {
             sizes,
             transition: transition.clone(),
@@ -209,21 +207,18 @@ impl<'a> Predict<'a> {
 /// assert_eq!(predicted.upper_chols, array![[[[5.0]]]]);
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
-pub fn linear_predict<'a>(
-    predict: Predict<'a>,
-    coefficients: ArrayView2<'a, f64>,
-) -> Result<Beliefs> {
-    Ok(predict.run(predict.linear(coefficients, false)?, None)?.beliefs(predict.beliefs))
+pub fn linear_predict(predict: Predict<'_>, coefficients: ArrayView2<'_, f64>) -> Result<Beliefs> {
+    Ok(predict.run(predict.linear(&coefficients, false)?, None)?.beliefs(predict.beliefs))
 }
 
 /// The gradient of a function of [`linear_predict`]'s result, given its `cotangents`.
 /// The second entry belongs to `coefficients`.
-pub fn linear_predict_adjoint<'a>(
-    predict: Predict<'a>,
-    coefficients: ArrayView2<'a, f64>,
-    cotangents: BeliefsView<'a>,
+pub fn linear_predict_adjoint(
+    predict: Predict<'_>,
+    coefficients: ArrayView2<'_, f64>,
+    cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, Array2<f64>)> {
-    let mut outputs = predict.run(predict.linear(coefficients, true)?, Some(cotangents))?;
+    let mut outputs = predict.run(predict.linear(&coefficients, true)?, Some(cotangents))?;
     let gradient =
         predict.gradient(predict.row_gradient(&mut outputs), coefficients.nrows(), &mut outputs);
     let mut coefficients_bar = Array2::zeros(coefficients.raw_dim());
@@ -262,17 +257,17 @@ pub fn linear_predict_adjoint<'a>(
 /// assert!((predicted.upper_chols[[0, 0, 0, 0]].powi(2) - 2.0).abs() < 1e-14);
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
-pub fn unscented_predict<'a>(predict: Predict<'a>, unscented: Unscented<'a>) -> Result<Beliefs> {
-    Ok(predict.run(predict.unscented(unscented, false)?, None)?.beliefs(predict.beliefs))
+pub fn unscented_predict(predict: Predict<'_>, unscented: Unscented<'_>) -> Result<Beliefs> {
+    Ok(predict.run(predict.unscented(&unscented, false)?, None)?.beliefs(predict.beliefs))
 }
 
 /// The gradient of a function of [`unscented_predict`]'s result, given its `cotangents`.
-pub fn unscented_predict_adjoint<'a>(
-    predict: Predict<'a>,
-    unscented: Unscented<'a>,
-    cotangents: BeliefsView<'a>,
+pub fn unscented_predict_adjoint(
+    predict: Predict<'_>,
+    unscented: Unscented<'_>,
+    cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, UnscentedGradient)> {
-    let mut outputs = predict.run(predict.unscented(unscented, true)?, Some(cotangents))?;
+    let mut outputs = predict.run(predict.unscented(&unscented, true)?, Some(cotangents))?;
     let rows = predict.row_gradient(&mut outputs);
     let sigma_scaling_factor = outputs.array(Ix1(1))[0];
     let gradient = predict.gradient(rows, unscented.transition.n_factors(), &mut outputs);
