@@ -6,8 +6,8 @@
 use serde::Deserialize;
 
 use super::{
-    Contributions, LinearPredict, MAX_WIDTH, Part, Program, Recorded, Sizes, UnscentedPart,
-    UnscentedPredict, Update,
+    Contributions, LinearPredict, MAX_WIDTH, Part, Program, Recorded, Signature, Sizes,
+    UnscentedPart, UnscentedPredict, Update,
 };
 use crate::error::{Error, Result, require};
 use crate::filter::model::Model;
@@ -99,8 +99,10 @@ impl Base {
     }
 }
 
-fn check_size(cost: usize) -> Result<()> {
-    require!(cost <= MAX_RECORDED / 3, "kernel", "is too large for a derivative of this order");
+/// Recording takes memory for each entry of an operand too, even if nothing reads it.
+fn check_size(cost: usize, Signature { inputs, outputs, .. }: &Signature) -> Result<()> {
+    let size = cost.max(inputs.iter().chain(outputs).map(|operand| operand.width).sum());
+    require!(size <= MAX_RECORDED / 3, "kernel", "is too large for a derivative of this order");
     Ok(())
 }
 
@@ -131,10 +133,10 @@ impl Spec {
             "must use its own adjoint"
         );
         let runner = spec.base.build(true)?;
-        check_size(runner.signature().cost)?;
+        check_size(runner.signature().cost, runner.signature())?;
         let mut program = runner.record();
         for derivative in &spec.derivatives {
-            check_size(program.tape.ops.len())?;
+            check_size(program.tape.ops.len(), &program.signature)?;
             let (n_inputs, n_outputs) =
                 (program.signature.inputs.len(), program.signature.outputs.len());
             program = match derivative {
