@@ -15,6 +15,9 @@ mod cuda;
 mod device;
 mod error;
 mod filter;
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod kalman;
 mod kernel;
 #[cfg(feature = "python")]

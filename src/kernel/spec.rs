@@ -16,7 +16,8 @@ use crate::runner::Runner;
 use crate::transition::Transition;
 
 /// The most operations that a recorded derivative may have, which is a few GB to build.
-const MAX_RECORDED: usize = 30_000_000;
+/// The fuzzer has a lower limit, so that it can take any large allocation for a fault.
+const MAX_RECORDED: usize = if cfg!(fuzzing) { 60_000 } else { 30_000_000 };
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
