@@ -8,6 +8,10 @@
 //! Calls run on the widest SIMD instructions that the processor has, one individual per
 //! lane, and large ones on several threads. The number of threads never changes a result.
 
+// The helpers in `tests/common` name the crate as its users do.
+#[cfg(test)]
+extern crate self as skillmodels_rs;
+
 mod api;
 mod cpu;
 #[cfg(feature = "cuda")]
@@ -25,6 +29,8 @@ mod python;
 mod real;
 mod runner;
 mod tape;
+#[cfg(test)]
+mod tests;
 mod transition;
 #[cfg(feature = "python")]
 mod xla;

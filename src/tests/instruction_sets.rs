@@ -1,0 +1,101 @@
+//! Each instruction set that this machine has, against the scalar form.
+
+use fastrand::Rng;
+
+use super::common::models::{ACTIVE_CLIPPING, DISTANT_CLIPPING, FilterProblem};
+use super::common::predicts::Kind;
+use super::common::{assert_close, beliefs};
+use super::{Arrays, build, description, description_names, random, run_with};
+use crate::cpu::InstructionSet;
+use crate::filter::{FilterPass, Pass, Prepared};
+use crate::kernel::{LinearPredict, Sizes, UnscentedPredict, Update};
+use crate::runner::Runner;
+
+/// Around vectors of 2, 4 and 8 lanes, and tiles of two vectors.
+const ROW_COUNTS: [usize; 15] = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33];
+const MOST_ROWS: usize = 33;
+/// Each size that has code of its own, and one on either side.
+const SIZES: [usize; 5] = [1, 2, 3, 4, 5];
+
+/// `inputs` has [`MOST_ROWS`] rows, of which each run takes the first.
+fn assert_all_agree(runner: &Runner, inputs: &Arrays, row_counts: &[usize], case: &str) {
+    for &n_rows in row_counts {
+        let operands = inputs.iter().zip(&runner.signature().inputs);
+        let inputs: Arrays =
+            operands.map(|(input, operand)| input[..operand.len(n_rows)].to_vec()).collect();
+        let expected = run_with(runner, InstructionSet::Scalar, n_rows, &inputs);
+        for set in InstructionSet::available().into_iter().filter(|set| set.name() != "scalar") {
+            let actual = run_with(runner, set, n_rows, &inputs);
+            for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+                let case = format!("{case}, {}, {n_rows} rows, output {index}", set.name());
+                assert_close(actual, expected, 1e-10, &case);
+            }
+        }
+    }
+}
+
+fn random_inputs(runner: &Runner) -> Arrays {
+    random(&mut Rng::with_seed(0), &runner.signature().inputs, MOST_ROWS)
+}
+
+#[test]
+fn each_kind_of_kernel_agrees_at_each_row_count() {
+    for name in description_names() {
+        let mut description = description(&name);
+        let is_base = description["derivatives"] == serde_json::json!([]);
+        for _ in 0..1 + usize::from(is_base) {
+            let runner = build(&description).unwrap();
+            let case = format!("{name}, adjoint: {}", description["adjoint"]);
+            assert_all_agree(&runner, &random_inputs(&runner), &ROW_COUNTS, &case);
+            description["adjoint"] = true.into();
+        }
+    }
+}
+
+#[test]
+fn the_steps_agree_at_each_size() {
+    for (n, adjoint) in SIZES.into_iter().chain([9]).flat_map(|n| [(n, false), (n, true)]) {
+        let sizes = Sizes { n_mixtures: 1 + n % 2, n_latent: n, n_observed: n - 1 };
+        let transition = Kind::Curved.transition(n, n + sizes.n_observed);
+        let (is_constant, param_widths) =
+            ((0..n).map(|j| j == 1).collect(), vec![transition.n_params()]);
+        for (name, runner) in [
+            ("linear", Runner::new(LinearPredict { sizes, is_constant, adjoint })),
+            (
+                "unscented",
+                Runner::new(UnscentedPredict { sizes, transition, param_widths, adjoint }),
+            ),
+            ("update", Runner::new(Update { sizes, adjoint })),
+        ] {
+            let mut inputs = random_inputs(&runner);
+            let beliefs = beliefs(&mut Rng::with_seed(0), (MOST_ROWS, sizes.n_mixtures, n));
+            inputs[1] = beliefs.upper_chols.into_iter().collect();
+            if name == "update" {
+                inputs[3].iter_mut().step_by(3).for_each(|measurement| *measurement = f64::NAN);
+            }
+            assert_all_agree(
+                &runner,
+                &inputs,
+                &[16, 19],
+                &format!("{name}, {n} factors, adjoint: {adjoint}"),
+            );
+        }
+    }
+}
+
+#[test]
+fn each_pass_of_the_filter_agrees_at_each_size() {
+    for (kind, n) in SIZES.into_iter().flat_map(|n| [(Kind::Linear, n), (Kind::Curved, n)]) {
+        let clipping = if n < 3 { ACTIVE_CLIPPING } else { DISTANT_CLIPPING };
+        let problem =
+            FilterProblem::new(kind, (MOST_ROWS, 1 + n % 2, n), clipping).with_missing_data();
+        let prepared = Prepared::new(problem.model).unwrap();
+        for pass in [Pass::Values, Pass::Gradient, Pass::Scores, Pass::Adjoint] {
+            let runner = Runner::new(FilterPass { prepared: prepared.clone(), pass });
+            let mut inputs = random_inputs(&runner);
+            inputs[0] = problem.measurements.iter().copied().collect();
+            inputs[3] = problem.params.to_vec();
+            assert_all_agree(&runner, &inputs, &[19], &format!("{kind:?}, {n} factors, {pass:?}"));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Tests of what the public API does not reach. The others are in `tests/`.
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+mod derivatives;
+mod descriptions;
+mod instruction_sets;
+mod tape_operations;
+
+use std::path::PathBuf;
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use crate::cpu::InstructionSet;
+use crate::error::Result;
+use crate::kernel::{Operand, Spec};
+use crate::runner::Runner;
+
+/// The buffers of a kernel's inputs or outputs.
+type Arrays = Vec<Vec<f64>>;
+
+/// Valid descriptions, which are also the fuzzer's seeds.
+fn folder() -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests", "descriptions"].iter().collect()
+}
+
+fn description(name: &str) -> Value {
+    let text = std::fs::read(folder().join(name).with_extension("json")).unwrap();
+    serde_json::from_slice(&text).unwrap()
+}
+
+fn description_names() -> Vec<String> {
+    let files = std::fs::read_dir(folder()).unwrap();
+    files.map(|file| file.unwrap().path().file_stem().unwrap().display().to_string()).collect()
+}
+
+/// A description with the entry at each JSON pointer replaced.
+fn edited<const N: usize>(name: &str, edits: [(&str, Value); N]) -> Value {
+    let mut description = description(name);
+    for (pointer, value) in edits {
+        *description.pointer_mut(pointer).expect(pointer) = value;
+    }
+    description
+}
+
+fn build(description: &Value) -> Result<Runner> {
+    Spec::build(description.to_string().as_bytes())
+}
+
+/// Positive entries, which are valid in every operand.
+fn random(rng: &mut Rng, operands: &[Operand], n_rows: usize) -> Arrays {
+    let entries = |operand: &Operand| common::uniform(rng, operand.len(n_rows), 0.2, 1.2).to_vec();
+    operands.iter().map(entries).collect()
+}
+
+fn run_with(runner: &Runner, set: InstructionSet, n_rows: usize, inputs: &[Vec<f64>]) -> Arrays {
+    let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+    runner.outputs(n_rows, &inputs, |buffers| runner.run_with(set, buffers)).unwrap()
+}
+
+fn run(runner: &Runner, n_rows: usize, inputs: &[Vec<f64>]) -> Arrays {
+    run_with(runner, InstructionSet::best().unwrap(), n_rows, inputs)
+}
