@@ -8,6 +8,9 @@
 //! Calls run on the widest SIMD instructions that the processor has, one individual per
 //! lane, and large ones on several threads. The number of threads never changes a result.
 
+// Only the extension module reaches kernels through their descriptions.
+#![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
+
 // The helpers in `tests/common` name the crate as its users do.
 #[cfg(test)]
 extern crate self as skillmodels_rs;

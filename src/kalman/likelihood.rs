@@ -95,22 +95,39 @@ impl<T: Real> Residual<T> {
     }
 }
 
-/// `ln Σ exp(terms)`.
+/// Bayes' rule in logs: returns c, and turns each l into `l − c`, the change in `ln π`.
+///
+/// All is measured from the likeliest component, since a huge l would round `ln π` away.
 #[inline(always)]
-pub fn log_sum_exp<T: Real>(terms: &[T]) -> T {
-    if let [term] = terms {
-        return *term;
+pub fn weigh<T: Real>(log_densities: &mut [T], log_weights: &[T]) -> T {
+    if let [density] = log_densities {
+        return drained(density);
     }
-    let mut largest = terms[0];
-    for &term in &terms[1..] {
-        largest = largest.larger(term);
+    let (mut top_density, mut top_weight) = (log_densities[0], log_weights[0]);
+    let zero = top_density.constant(0.0);
+    for (&density, &weight) in log_densities.iter().zip(log_weights).skip(1) {
+        let leads = zero.less((density - top_density) + (weight - top_weight));
+        top_density = T::select(leads, density, top_density);
+        top_weight = T::select(leads, weight, top_weight);
     }
-    let largest = largest.only_if(largest.finite());
-    let mut sum = largest.constant(0.0);
-    for &term in terms {
-        sum += (term - largest).exp();
+    top_density = top_density.only_if(top_density.finite());
+    top_weight = top_weight.only_if(top_weight.finite());
+    let mut sum = zero;
+    for (&density, &weight) in log_densities.iter().zip(log_weights) {
+        sum += ((density - top_density) + (weight - top_weight)).exp();
     }
-    sum.ln() + largest
+    let rest = sum.ln() + top_weight;
+    for density in log_densities {
+        *density = (*density - top_density) - rest;
+    }
+    top_density + rest
+}
+
+/// Whether an update with the contribution c moves the weights. A measurement that no
+/// component can explain says nothing about them.
+#[inline(always)]
+pub fn moves_weights<T: Real>(present: T::Mask, contribution: T) -> T::Mask {
+    present & !contribution.equals(contribution.constant(f64::NEG_INFINITY))
 }
 
 /// The first updates of one individual; all later ones are missing.
@@ -136,6 +153,7 @@ pub struct Likelihood<T: Real> {
     /// For each stage, `clip′(c)` and whether the weights moved.
     stages: Vec<(T, T::Mask)>,
     terms: Vec<T>,
+    weights: Vec<T>,
     /// In reverse, for each component: the part of l̄ that passes through later weights.
     carried: Vec<T>,
     weights_bar: Vec<T>,
@@ -149,6 +167,7 @@ impl<T: Real> Likelihood<T> {
         } else {
             weights.iter().map(|w| w.ln()).collect()
         };
+        let total_weight = log_weights.iter().fold(zero.shared(0.0), |sum, log| sum + log.exp());
         let room = match clipping {
             Clipping { upper: Some(_), .. } => f64::NEG_INFINITY,
             Clipping { lower: Some(bound), .. } => {
@@ -160,12 +179,13 @@ impl<T: Real> Likelihood<T> {
             clipping,
             n_updates,
             clipped_zero: clipping.apply(0.0).0,
-            safe_squares: (-log_sum_exp(&log_weights).abs() + room) * 2.0,
+            safe_squares: (-total_weight.ln().abs() + room) * 2.0,
             log_weights,
             n_stages: 0,
             log_ratios: vec![zero; n_updates.max(1) * n_mixtures],
             stages: vec![(zero, zero.less(zero)); n_updates.max(1)],
             terms: vec![zero; n_mixtures],
+            weights: vec![zero; n_mixtures],
             carried: vec![zero; n_mixtures],
             weights_bar: vec![zero; n_mixtures],
         }
@@ -184,14 +204,12 @@ impl<T: Real> Likelihood<T> {
         let before =
             |m: usize| if stage == 0 { zero } else { earlier[(stage - 1) * n_mixtures + m] };
         for m in 0..n_mixtures {
-            ratios[m] += before(m);
-            self.terms[m] = ratios[m] + zero.spread(self.log_weights[m]);
+            self.terms[m] = before(m) + zero.spread(self.log_weights[m]);
         }
-        let contribution = log_sum_exp(&self.terms).only_if(present);
-        // A measurement that no component can explain says nothing about their weights.
-        let moves = present & !contribution.equals(zero.constant(f64::NEG_INFINITY));
+        let contribution = weigh(&mut ratios[..n_mixtures], &self.terms).only_if(present);
+        let moves = moves_weights(present, contribution);
         for m in 0..n_mixtures {
-            ratios[m] = T::select(moves, ratios[m] - contribution, before(m));
+            ratios[m] = before(m) + ratios[m].only_if(moves);
         }
         self.stages[stage] = (zero.constant(1.0), moves);
         contribution
@@ -274,8 +292,14 @@ impl<T: Real> Likelihood<T> {
                     ratios[0] = slope.only_if(moves);
                     continue;
                 }
+                let mut total = zero;
                 for m in 0..n_mixtures {
-                    let weight = (ratios[m] + bar.spread(self.log_weights[m])).exp();
+                    self.weights[m] = (ratios[m] + bar.spread(self.log_weights[m])).exp();
+                    total += self.weights[m];
+                }
+                for m in 0..n_mixtures {
+                    // A sole weight must be exactly 1, as its changes can multiply a huge e².
+                    let weight = self.weights[m] / total;
                     let ratio = (-(-ratios[m]).larger(bar.constant(-LARGEST_LOG_RATIO))).exp();
                     self.weights_bar[m] += ((slope - next_slope) * ratio).only_if(moves);
                     self.carried[m] += (next_slope * (self.terms[m] - weight)).only_if(moves);

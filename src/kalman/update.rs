@@ -25,6 +25,9 @@
 use super::{Belief, BeliefMut, MomentsBar};
 use crate::real::{Real, dot};
 
+/// Below this ρ, whose inverse could overflow, a measurement counts as exact.
+const EXACT: f64 = 1e-300;
+
 /// The vector d.
 #[derive(Clone, Copy)]
 pub enum Direction<'a, T> {
@@ -129,6 +132,7 @@ impl<T: Real> Group<T> {
         let (upper, f, g) = (&mut belief.upper_chol[..n * n], &f[..n], &mut g[..n]);
         let Progress { shift, left } = self.progress;
         let (zero, one) = (left.constant(0.0), left.constant(1.0));
+        let left = left.only_if(!left.less(one * EXACT)).with_derivative_of(left);
         for entry in g.iter_mut() {
             *entry = zero;
         }

@@ -8,7 +8,7 @@
 
 use super::{Kernel, Operand, Signature, Sizes};
 use crate::kalman::cholesky::covariance_adjoint;
-use crate::kalman::likelihood::log_sum_exp;
+use crate::kalman::likelihood::{moves_weights, weigh};
 use crate::kalman::triangularize::{Stack, unit_scale};
 use crate::kalman::update::{Direction, Equation, Group, Residual, ResidualBar};
 use crate::kalman::{Belief, BeliefMut, MomentsBar, column_size, drained, take, take_mut};
@@ -52,7 +52,7 @@ pub struct Work<T: Real> {
     params: Vec<T>,
     params_bar: Vec<T>,
     components: Vec<Component<T>>,
-    /// `ln(weight · density)` of each component.
+    /// Each component's log density, and then the change in its log weight.
     terms: Vec<T>,
     scratch: Scratch<T>,
 }
@@ -188,12 +188,9 @@ impl Update {
                 work.terms[m] = component
                     .residual
                     .log_density((component.sd(row.present) / component.unit).ln());
-                if self.sizes.n_mixtures > 1 {
-                    work.terms[m] += row.log_weights[m];
-                }
             }
         });
-        enter!(measurement, log_sum_exp(&work.terms))
+        enter!(measurement, weigh(&mut work.terms, row.log_weights))
     }
 
     #[inline(always)]
@@ -224,11 +221,8 @@ impl Update {
                         T::select(present, component.after[at] * inverse, old.upper_chol[at]);
                 }
             }
-            log_weights[m] = row.log_weights[m];
-            if mixture.n_mixtures > 1 {
-                log_weights[m] =
-                    T::select(explains(present, loglike), work.terms[m] - loglike, log_weights[m]);
-            }
+            log_weights[m] =
+                row.log_weights[m] + work.terms[m].only_if(moves_weights(present, loglike));
             residuals[m] = component.residual.value / component.unit;
             sds[m] =
                 T::select(present, component.sd(present) / component.unit, loglike.constant(1.0));
@@ -252,7 +246,7 @@ impl Update {
                 .map(|count| take(&mut bars, count));
         let [old_bars, weights_bar, target_bar] =
             [mixture.width(), n_mixtures, 1].map(|count| take_mut(&mut outputs, count));
-        let (moves, sd_at) = (explains(present, loglike), work.params.len() - 1);
+        let (moves, sd_at) = (moves_weights(present, loglike), work.params.len() - 1);
         let mut loglike_bar = total_bar[0];
         for &bar in new_weights_bar {
             loglike_bar -= bar;
@@ -262,7 +256,7 @@ impl Update {
             let (mut term_bar, unit) = (total_bar[0].only_if(present), component.unit);
             weights_bar[m] = new_weights_bar[m];
             if n_mixtures > 1 {
-                let weight = (work.terms[m] - loglike).only_if(moves).exp();
+                let weight = (row.log_weights[m] + work.terms[m]).only_if(moves).exp();
                 term_bar = weight.mul_add(loglike_bar, new_weights_bar[m]).only_if(moves);
                 weights_bar[m] = T::select(moves, term_bar, new_weights_bar[m]);
             }
@@ -296,12 +290,6 @@ impl Update {
             work.params_bar[n + l] -= target_bar[0] * control.only_if(present);
         }
     }
-}
-
-/// Whether the measurement is there, and some component can explain it.
-#[inline(always)]
-fn explains<T: Real>(present: T::Mask, loglike: T) -> T::Mask {
-    present & !loglike.equals(loglike.constant(f64::NEG_INFINITY))
 }
 
 impl Kernel for Update {

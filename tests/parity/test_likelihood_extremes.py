@@ -20,6 +20,7 @@ LOWER_BOUND = -1e30
 SMOOTH = {
     "exact first factor": {("meas_sds", t, "f0_m0", "-"): 0 for t in range(3)},
     "exact last factor": {("meas_sds", 0, "f1_m1", "-"): 0},
+    "all but exact": {("meas_sds", 0, "f0_m1", "-"): 1e-160},
     "singular start": {("initial_cholcovs", 0, "mixture_1", "f1-f1"): 0},
     "no shocks": {("shock_sds", t, f, "-"): 0 for t in range(2) for f in ("f0", "f1")},
     "zero weight": {("mixture_weights", 0, "mixture_0", "-"): 0},
