@@ -2,13 +2,16 @@
 
 import functools
 from dataclasses import replace
+from unittest import mock
 
+import cloudpickle
 import numpy as np
 import optimagic as om
 import pytest
 import skillmodels
 import skillmodels_rs
 from checks import assert_close
+from child_process import run_python
 from entries import quick_compiles
 from models import Design
 from skillmodels.common.constraints import FixedConstraintWithValue
@@ -105,3 +108,25 @@ def test_user_can_ask_for_finite_differences(expected, calls):
         fit = _fit(jacobian=None)
     assert "scores" not in calls
     np.testing.assert_allclose(_standard_errors(fit), _standard_errors(expected), 1e-4, 1e-12)
+
+
+def test_simulated_covariance_is_estimagics_own_and_a_stored_fit_needs_none_of_our_code():
+    spec, data, _ = Design(400, ("linear",), n_periods=3, n_mixtures=2)()
+    with skillmodels_rs.accelerate():
+        result = skillmodels.estimate_chs(spec, data, OPTIONS).likelihood_result
+    convert, x = result._converter.params_from_internal, result._internal_estimates.values
+    assert result._converter.has_transforming_constraints
+    assert (convert(x, "flat") == convert(x, "tree_and_flat")[1]).all()
+    # The draws for the covariance build no DataFrame.
+    with mock.patch("optimagic.parameters.tree_conversion.tree_unflatten") as unflatten:
+        result._get_free_cov("jacobian", n_samples=100, bounds_handling="clip", seed=0)
+    unflatten.assert_not_called()
+
+    script = """
+        import pickle, sys
+
+        sys.modules["skillmodels_rs"] = None
+        result = pickle.loads(given).se(seed=0, n_samples=100)["value"].dropna().to_numpy()
+    """
+    expected = result.se(seed=0, n_samples=100)["value"].dropna().to_numpy()
+    assert_close(run_python(script, cloudpickle.dumps(result)), expected, 1e-6)

@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
-from estimagic import estimate_ml
 from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels.chs import estimate
 from skillmodels.common import individual_states
 from skillmodels.common.anchoring import anchor_states_df
 
-from skillmodels_rs._skillmodels import inputs, original
-from skillmodels_rs._skillmodels.likelihood import Likelihood
+from skillmodels_rs._skillmodels import estimation, inputs, original
 
 Mode = Literal["off", "predict", "likelihood"]
 
@@ -39,18 +37,6 @@ def build(**arguments: Any) -> dict[str, Any]:
     return function(**arguments)
 
 
-def _estimate_ml_with_scores(*, loglike: Any, **arguments: Any) -> Any:
-    likelihood = getattr(loglike, "__self__", None)
-    asked_for = {
-        "jacobian",
-        "jacobian_numdiff_options",
-        "numdiff_options",
-    } & arguments.keys()
-    if isinstance(likelihood, Likelihood) and not asked_for:
-        arguments["jacobian"] = likelihood.scores
-    return estimate_ml(loglike=loglike, **arguments)
-
-
 def _inputs_for_states(model_spec: ModelSpec, data: pd.DataFrame) -> dict[str, Any]:
     options = CHSEstimationOptions(start_params_strategy="none")
     return inputs.with_our_likelihood(model_spec, data, 1, options, None)
@@ -65,7 +51,7 @@ def _anchor_each_factor(*, model_spec: ModelSpec, **arguments: Any) -> pd.DataFr
 
 
 _REPLACEMENTS = {
-    (estimate, "estimate_ml"): _estimate_ml_with_scores,
+    (estimate, "estimate_ml"): estimation.estimate_ml,
     (individual_states, "get_maximization_inputs"): _inputs_for_states,
     (individual_states, "anchor_states_df"): _anchor_each_factor,
 }

@@ -1,0 +1,40 @@
+"""estimagic's `estimate_ml`, without the costs that dominate once the filter is fast."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import estimagic
+from threadpoolctl import threadpool_limits
+
+from skillmodels_rs._skillmodels.likelihood import Likelihood
+
+_JACOBIAN_OPTIONS = frozenset({"jacobian", "jacobian_numdiff_options", "numdiff_options"})
+
+
+def _without_needless_frames(converter: Any) -> Any:
+    """Standard errors convert 10,000 draws to flat vectors. optimagic also builds a DataFrame
+    of each and drops it, which takes longer than a whole fit."""
+    convert = converter.params_from_internal
+    parts = inspect.getclosurevars(convert).nonlocals
+    if not parts.keys() >= {"scale_converter", "space_converter"}:
+        return converter
+    scale, space = parts["scale_converter"], parts["space_converter"]
+
+    # A local function is pickled whole, so a stored result opens without this package.
+    def from_internal(x: Any, return_type: str = "tree") -> Any:
+        if return_type == "flat":
+            return space.params_from_internal(scale.params_from_internal(x))
+        return convert(x, return_type)
+
+    return replace(converter, params_from_internal=from_internal)
+
+
+def estimate_ml(*, loglike: Any, **arguments: Any) -> Any:
+    likelihood = getattr(loglike, "__self__", None)
+    if isinstance(likelihood, Likelihood) and not _JACOBIAN_OPTIONS & arguments.keys():
+        arguments["jacobian"] = likelihood.scores
+    # After each of the optimiser's small products, BLAS threads spin on the filter's cores.
+    with threadpool_limits(1, user_api="blas"):
+        result = estimagic.estimate_ml(loglike=loglike, **arguments)
+    return replace(result, _converter=_without_needless_frames(result._converter))
