@@ -6,9 +6,8 @@ from importlib.resources import files
 
 import numpy as np
 import pandas as pd
-from skillmodels import CHSEstimationOptions, FactorSpec, ModelSpec, Normalizations, estimate_chs
-
 import skillmodels_rs
+from skillmodels import CHSEstimationOptions, FactorSpec, ModelSpec, Normalizations, estimate_chs
 
 TESTS = "skill_math", "skill_recog", "skill_comp"
 HOME = "inv_reads", "inv_museum", "inv_praised"

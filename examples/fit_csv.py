@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
+import skillmodels_rs
 from skillmodels import (
     CHSEstimationOptions,
     FactorSpec,
@@ -17,8 +18,6 @@ from skillmodels import (
     estimate_chs,
     get_individual_states,
 )
-
-import skillmodels_rs
 
 skillmodels_rs.accelerate()
 warnings.simplefilter("ignore", pd.errors.PerformanceWarning)
