@@ -10,13 +10,17 @@ const TOLERANCE: f64 = 1e-9;
 const NUDGE: f64 = 1e-13;
 const SLACK: f64 = 1e3;
 
-/// Whether the check had finite results to compare.
+/// Whether a kernel may be used, and if not, why.
+pub type Verdict = Result<()>;
+
+/// None unless each output had finite results to compare, and some result was not zero.
+/// Zero cotangents, for one, give zeros whatever the code.
 pub fn against_cpu(
     runner: &Runner,
     n_rows: usize,
     inputs: &[Vec<f64>],
     on_gpu: impl FnOnce(Buffers) -> Result<()>,
-) -> Result<bool> {
+) -> Result<Option<Verdict>> {
     let nudge = |(at, value): (usize, &f64)| value * (1.0 + NUDGE * (at as f64 + 1.0).sin());
     let nudged: Vec<Vec<f64>> =
         inputs.iter().map(|input| input.iter().enumerate().map(nudge).collect()).collect();
@@ -29,7 +33,7 @@ pub fn against_cpu(
 
     let largest =
         expected.iter().flatten().filter(|x| x.is_finite()).fold(0.0, |max, x| x.abs().max(max));
-    let mut is_conclusive = n_rows > 0;
+    let mut is_conclusive = n_rows > 0 && largest > 0.0;
     for ((actual, expected), nearby) in actual.iter().zip(&expected).zip(&nearby) {
         let entries = actual.iter().zip(expected).zip(nearby);
         let finite =
@@ -41,13 +45,13 @@ pub fn against_cpu(
         is_conclusive &= expected.is_empty() || finite.clone().next().is_some();
         for ((actual, expected), _) in finite {
             if actual.is_nan() || (actual - expected).abs() > bound {
-                return Err(Error::Device(format!(
+                return Ok(Some(Err(Error::Device(format!(
                     "a kernel gave {actual:e} on the GPU but {expected:e} on the CPU, so it is not used. \
                      Please report this, and run on the CPU meanwhile: set SKILLMODELS_RS_DEVICE=cpu, \
                      and for JAX arrays JAX_PLATFORMS=cpu"
-                )));
+                )))));
             }
         }
     }
-    Ok(is_conclusive)
+    Ok(is_conclusive.then_some(Ok(())))
 }

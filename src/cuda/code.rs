@@ -1,7 +1,9 @@
 //! A kernel's GPU code, and how many threads run it.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
+use super::module::Modules;
 use super::ptx::{self, WARP};
 use super::steps::Steps;
 use crate::kernel::{Signature, width};
@@ -21,6 +23,7 @@ const SCRATCH_PER_INPUT: usize = 4;
 
 pub struct Code {
     pub ptx: CString,
+    pub(super) modules: Arc<Modules>,
     n_slots: usize,
     row_width: usize,
 }
@@ -34,7 +37,8 @@ impl Code {
         }
         let steps = Steps::new(runner.record()).filter(|steps| steps.n_slots <= MOST_SLOTS)?;
         let ptx = CString::new(ptx::print(signature, &steps)).expect("PTX has no zero byte");
-        Some(Self { ptx, n_slots: steps.n_slots, row_width: width(inputs, true) })
+        let modules = Modules::shared(&ptx);
+        Some(Self { ptx, modules, n_slots: steps.n_slots, row_width: width(inputs, true) })
     }
 
     /// A positive multiple of the warp size. Each thread does about as many rows.

@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUresult};
+use once_cell::race::OnceBox;
 
 use crate::error::{Error, Result};
 
@@ -24,8 +25,19 @@ impl From<DriverError> for Error {
                 "the GPU is out of memory. Pass fewer rows at a time, or keep JAX from claiming \
                  it with XLA_PYTHON_CLIENT_PREALLOCATE=false"
             }
-            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-            | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => OLD_DRIVER,
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => OLD_DRIVER,
+            CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
+                "libcuda and the NVIDIA kernel module differ in version. Reboot after an upgrade"
+            }
+            CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                "libcuda is the CUDA toolkit's stub. Take its folder out of LD_LIBRARY_PATH"
+            }
+            CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND => {
+                "the NVIDIA driver's compiler, libnvidia-ptxjitcompiler, is not installed"
+            }
+            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU | CUresult::CUDA_ERROR_INVALID_PTX => {
+                "the driver cannot compile our code, which needs compute capability 6.0 or later"
+            }
             CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => {
                 "there is no such GPU"
             }
@@ -38,8 +50,14 @@ impl From<DriverError> for Error {
     }
 }
 
-/// Makes sure that no later call panics in cudarc, for lack of the library or a symbol.
+/// Loads the driver once, since looking for it searches the file system.
 fn start() -> Result<()> {
+    static STARTED: OnceBox<Result<()>> = OnceBox::new();
+    STARTED.get_or_init(|| Box::new(load())).clone()
+}
+
+/// Makes sure that no later call panics in cudarc, for lack of the library or a symbol.
+fn load() -> Result<()> {
     // SAFETY: loading the driver runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Device("no NVIDIA driver is installed (libcuda was not found)".into()));

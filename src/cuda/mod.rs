@@ -7,13 +7,9 @@
 mod check;
 mod code;
 mod driver;
+mod module;
 mod ptx;
 mod steps;
-
-use std::ffi::CString;
-use std::sync::{LazyLock, Mutex};
-
-use foldhash::HashMap;
 
 use crate::error::Result;
 use crate::kernel::{Operand, width};
@@ -35,20 +31,13 @@ pub struct DeviceBuffers<'a> {
     pub scratch: Address,
 }
 
-/// A kernel's code in one context.
-#[derive(Clone, Copy)]
-struct Compiled {
-    rows: Function,
-    fold: Function,
-    is_checked: bool,
-}
-
 /// A kernel that is ready to run on a stream.
 struct Launcher<'a> {
     stream: &'a Stream,
     runner: &'a Runner,
     code: &'a Code,
-    compiled: Compiled,
+    rows: Function,
+    fold: Function,
 }
 
 impl<'a> Launcher<'a> {
@@ -59,30 +48,15 @@ impl<'a> Launcher<'a> {
         n_rows: usize,
         first_rows: impl FnOnce(usize) -> Result<Vec<Vec<f64>>>,
     ) -> Result<Self> {
-        type Modules = HashMap<Context, HashMap<CString, Compiled>>;
-        static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
-        let modules = || MODULES.lock().expect("nothing panics under this lock");
-        let keep = |compiled| {
-            modules().entry(stream.context).or_default().insert(code.ptx.clone(), compiled)
-        };
-        let known = modules().get(&stream.context).and_then(|own| own.get(&code.ptx)).copied();
-        let compiled = match known {
-            Some(compiled) => compiled,
-            None => {
-                let [rows, fold] = stream.compile(&code.ptx, [c"rows", c"fold"])?;
-                let compiled = Compiled { rows, fold, is_checked: false };
-                keep(compiled);
-                compiled
-            }
-        };
-        let launcher = Self { stream, runner, code, compiled };
-        if !compiled.is_checked {
+        let module = code.modules.of(stream.context);
+        let [rows, fold] = module.functions(stream, &code.ptx)?;
+        let launcher = Self { stream, runner, code, rows, fold };
+        module.check(|| {
             let n_rows = n_rows.min(check::ROWS);
-            let is_checked = check::against_cpu(runner, n_rows, &first_rows(n_rows)?, |buffers| {
+            check::against_cpu(runner, n_rows, &first_rows(n_rows)?, |buffers| {
                 launcher.with_copies(buffers)
-            })?;
-            keep(Compiled { is_checked, ..compiled });
-        }
+            })
+        })?;
         Ok(launcher)
     }
 
@@ -99,20 +73,14 @@ impl<'a> Launcher<'a> {
         // SAFETY: each thread stays within its slots and its rows. With one warp to a block,
         // a small sample spreads over the whole card.
         unsafe {
-            self.stream.launch(
-                self.compiled.rows,
-                (count / WARP, WARP),
-                &mut arguments(n_rows, count),
-            )
+            self.stream.launch(self.rows, (count / WARP, WARP), &mut arguments(n_rows, count))
         }?;
         let n_sums = width(&self.runner.signature().outputs, false);
         while n_sums > 0 && count > 1 {
             let kept = count.div_ceil(FOLD);
             let blocks = (n_sums * kept).div_ceil(WARP);
             // SAFETY: it reads the sums of `count` threads, and writes the shared outputs.
-            unsafe {
-                self.stream.launch(self.compiled.fold, (blocks, WARP), &mut arguments(count, kept))
-            }?;
+            unsafe { self.stream.launch(self.fold, (blocks, WARP), &mut arguments(count, kept)) }?;
             count = kept;
         }
         Ok(())
