@@ -10,7 +10,7 @@ _PROLOGUE = "import pickle, sys\ngiven = pickle.load(sys.stdin.buffer)\n"
 _EPILOGUE = "\nsys.stdout.buffer.write(pickle.dumps(result))\n"
 
 
-def run_python(script, given=None, **environment):
+def run_python(script, given=None, timeout=180, **environment):
     """Run `script`, which can read `given`, and return what it names `result`.
 
     The child imports what this process can, and has 64-bit mode on. A variable
@@ -23,7 +23,7 @@ def run_python(script, given=None, **environment):
         input=pickle.dumps(given),
         env={name: str(v) for name, v in variables.items() if v is not None},
         capture_output=True,
-        timeout=180,
+        timeout=timeout,
         check=False,
     )
     assert child.returncode == 0, child.stderr.decode(errors="replace")

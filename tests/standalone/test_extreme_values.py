@@ -7,6 +7,7 @@ import problems
 import pytest
 import textbook
 from checks import assert_close, assert_identical, evaluate, quick_jit, random_like
+from edge_problems import in_other_units
 
 pytestmark = pytest.mark.parametrize("build", problems.PREDICTS)
 each_interface = pytest.mark.parametrize("interface", ["numpy", "jit"])
@@ -34,24 +35,10 @@ def _exact_factors(problem):
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_a_change_of_units_changes_nothing_else(build, scale):
     problem = build(transition=problems.affine)
-    in_units = (
-        "states",
-        "upper_chols",
-        "shock_sds",
-        "anchoring_constants",
-        "observed_factors",
-    )
-
-    def in_other_units(arrays):
-        scaled = {name: arrays[name] * scale for name in in_units}
-        scaled["trans_coeffs"] = jax.tree.map(
-            lambda row: row * np.r_[np.ones(4), scale], arrays["trans_coeffs"]
-        )
-        return tuple(out / scale for out in problem.bind()(arrays | scaled))
-
+    step = in_other_units(problem.bind(), scale)
     expected = evaluate(problem.bind(textbook), problem.arrays)
-    assert_close(in_other_units(problem.arrays), expected[0])
-    assert_close(evaluate(in_other_units, problem.arrays), expected)
+    assert_close(step(problem.arrays), expected[0])
+    assert_close(evaluate(step, problem.arrays), expected)
 
 
 @each_interface
