@@ -7,6 +7,7 @@ import jax
 import pytest
 from back_ends import CPU, HARDWARE, STAND_IN, outcomes
 from checks import assert_close
+from entries import quick_compiles
 from step_cases import CASES
 from workloads import WORKLOADS
 
@@ -53,15 +54,8 @@ def actual(back_end, n_obs, compiled):
 
 @functools.cache
 def _reference(function, *arguments):
-    """Computed on the CPU, where compiling is the cost."""
-    name = "jax_disable_most_optimizations"
-    before = jax.config.values[name]
-    jax.config.update(name, True)
-    try:
-        with jax.default_device(jax.devices("cpu")[0]):
-            return function(*arguments)
-    finally:
-        jax.config.update(name, before)
+    with quick_compiles(), jax.default_device(jax.devices("cpu")[0]):
+        return function(*arguments)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -57,7 +57,8 @@ def _from_threads():
         for action in threading.Thread.start, threading.Thread.join:
             list(map(action, threads))
 
-    return stand_in.counted(all_at_once)[1]
+    with _fault("slow_compiler"):
+        return stand_in.counted(all_at_once)[1]
 
 
 def _faults():

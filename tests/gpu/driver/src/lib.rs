@@ -1,7 +1,8 @@
 //! A stand-in for NVIDIA's driver, which interprets PTX on the CPU. For tests only.
 //!
 //! It has one device, and does all work at once. It prints why it refuses a call.
-//! `STAND_IN_FAULT` can be `no_memory`, `old_driver` or `miscompute`, and is read at each call.
+//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `slow_compiler` or `miscompute`, and is
+//! read at each call.
 //!
 //! # Safety
 //! Each `cu…` function has the contract of its namesake in the CUDA driver API.
@@ -149,6 +150,9 @@ extern "C" fn cuCtxPopCurrent_v2(context: *mut usize) -> u32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleLoadData(module: *mut &'static Module, text: *const c_char) -> u32 {
+    if has_fault("slow_compiler") {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
     in_context("cuModuleLoadData", |memory| {
         // SAFETY: by the contract.
         let entries = parse::module(&unsafe { CStr::from_ptr(text) }.to_string_lossy(), memory)?;
