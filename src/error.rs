@@ -49,9 +49,7 @@ macro_rules! require {
 pub(crate) use require;
 
 pub(crate) fn check_shape(
-    argument: &'static str,
-    actual: &[usize],
-    expected: &[usize],
+    argument: &'static str, actual: &[usize], expected: &[usize],
 ) -> Result<()> {
     if actual == expected {
         return Ok(());

@@ -33,10 +33,7 @@ impl PyRunner {
 
     /// Fills `outputs`. All arrays are C-contiguous float64.
     fn run(
-        &self,
-        py: Python,
-        n_rows: usize,
-        inputs: Vec<PyReadonlyArrayDyn<f64>>,
+        &self, py: Python, n_rows: usize, inputs: Vec<PyReadonlyArrayDyn<f64>>,
         mut outputs: Vec<PyReadwriteArrayDyn<f64>>,
     ) -> PyResult<()> {
         let inputs = inputs.iter().map(|array| array.as_slice()).collect::<Result<Vec<_>, _>>()?;

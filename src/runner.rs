@@ -91,10 +91,7 @@ impl Runner {
 
     /// The outputs for these inputs, in new buffers.
     pub fn outputs(
-        &self,
-        n_rows: usize,
-        inputs: &[&[f64]],
-        run: impl FnOnce(Buffers) -> Result<()>,
+        &self, n_rows: usize, inputs: &[&[f64]], run: impl FnOnce(Buffers) -> Result<()>,
     ) -> Result<Vec<Vec<f64>>> {
         let mut results: Vec<_> =
             self.signature.outputs.iter().map(|operand| vec![0.0; operand.len(n_rows)]).collect();

@@ -95,9 +95,7 @@ impl Filter {
 
     /// The contributions and the gradient of their sum, (n_params), from one pass.
     pub fn loglikes_and_gradient(
-        &self,
-        panel: Panel<'_>,
-        params: ArrayView1<'_, f64>,
+        &self, panel: Panel<'_>, params: ArrayView1<'_, f64>,
     ) -> Result<(Array1<f64>, Array1<f64>)> {
         let mut outputs = self.run(&self.gradient, panel, params)?;
         Ok((outputs.array(Ix1(panel.n_obs())), outputs.array(params.raw_dim())))

@@ -120,10 +120,7 @@ impl<'a> Predict<'a> {
 
     /// Takes the cotangents of [`Predict::anchored`], and completes the gradient.
     fn gradient(
-        self,
-        rows: (Beliefs, Array2<f64>),
-        kept: usize,
-        outputs: &mut Outputs,
+        self, rows: (Beliefs, Array2<f64>), kept: usize, outputs: &mut Outputs,
     ) -> PredictGradient {
         let shock_sds = outputs.array(self.shock_sds.raw_dim());
         let [anchoring_scaling_factors, anchoring_constants] =
@@ -214,9 +211,7 @@ pub fn linear_predict(predict: Predict<'_>, coefficients: ArrayView2<'_, f64>) -
 /// The gradient of a function of [`linear_predict`]'s result, given its `cotangents`.
 /// The second entry belongs to `coefficients`.
 pub fn linear_predict_adjoint(
-    predict: Predict<'_>,
-    coefficients: ArrayView2<'_, f64>,
-    cotangents: BeliefsView<'_>,
+    predict: Predict<'_>, coefficients: ArrayView2<'_, f64>, cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, Array2<f64>)> {
     let mut outputs = predict.run(predict.linear(&coefficients, true)?, Some(cotangents))?;
     let gradient =
@@ -263,9 +258,7 @@ pub fn unscented_predict(predict: Predict<'_>, unscented: Unscented<'_>) -> Resu
 
 /// The gradient of a function of [`unscented_predict`]'s result, given its `cotangents`.
 pub fn unscented_predict_adjoint(
-    predict: Predict<'_>,
-    unscented: Unscented<'_>,
-    cotangents: BeliefsView<'_>,
+    predict: Predict<'_>, unscented: Unscented<'_>, cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, UnscentedGradient)> {
     let mut outputs = predict.run(predict.unscented(&unscented, true)?, Some(cotangents))?;
     let rows = predict.row_gradient(&mut outputs);

@@ -169,8 +169,7 @@ pub fn kalman_update(update: Update<'_>) -> Result<Updated> {
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
 pub fn kalman_update_adjoint(
-    update: Update<'_>,
-    cotangents: UpdatedView<'_>,
+    update: Update<'_>, cotangents: UpdatedView<'_>,
 ) -> Result<UpdateGradient> {
     let mut outputs = update.run(Some(cotangents))?;
     Ok(UpdateGradient {

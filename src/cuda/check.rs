@@ -16,10 +16,7 @@ pub type Verdict = Result<()>;
 /// None unless each output had finite results to compare, and some result was not zero.
 /// Zero cotangents, for one, give zeros whatever the code.
 pub fn against_cpu(
-    runner: &Runner,
-    n_rows: usize,
-    inputs: &[Vec<f64>],
-    on_gpu: impl FnOnce(Buffers) -> Result<()>,
+    runner: &Runner, n_rows: usize, inputs: &[Vec<f64>], on_gpu: impl FnOnce(Buffers) -> Result<()>,
 ) -> Result<Option<Verdict>> {
     let nudge = |(at, value): (usize, &f64)| value * (1.0 + NUDGE * (at as f64 + 1.0).sin());
     let nudged: Vec<Vec<f64>> =

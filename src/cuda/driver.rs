@@ -168,10 +168,7 @@ impl Stream {
     /// `function` belongs to this context, takes these 64-bit arguments, and stays within
     /// memory that is live until it has run.
     pub unsafe fn launch(
-        &self,
-        function: Function,
-        (blocks, threads): (usize, usize),
-        arguments: &mut [u64],
+        &self, function: Function, (blocks, threads): (usize, usize), arguments: &mut [u64],
     ) -> Result<()> {
         let mut pointers: Vec<*mut c_void> =
             arguments.iter_mut().map(|argument| std::ptr::from_mut(argument).cast()).collect();

@@ -43,9 +43,7 @@ struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     /// Compiles once for each context. `first_rows` gives the inputs of that many rows.
     fn new(
-        stream: &'a Stream,
-        (runner, code): (&'a Runner, &'a Code),
-        n_rows: usize,
+        stream: &'a Stream, (runner, code): (&'a Runner, &'a Code), n_rows: usize,
         first_rows: impl FnOnce(usize) -> Result<Vec<Vec<f64>>>,
     ) -> Result<Self> {
         let module = code.modules.of(stream.context);
@@ -63,8 +61,7 @@ impl<'a> Launcher<'a> {
     /// # Safety
     /// The buffers have the lengths of the kernel's signature, and live until it has run.
     unsafe fn launch(
-        &self,
-        DeviceBuffers { n_rows, inputs, outputs, scratch }: DeviceBuffers,
+        &self, DeviceBuffers { n_rows, inputs, outputs, scratch }: DeviceBuffers,
     ) -> Result<()> {
         let arguments = |first: usize, second: usize| {
             [&[scratch, first as u64, second as u64], inputs, outputs].concat()

@@ -171,9 +171,7 @@ bra ROW;",
 
     /// The register that points to this row of a buffer, which is set at its first use.
     fn base(
-        &mut self,
-        buffer: Buffer,
-        is_set: &mut [bool],
+        &mut self, buffer: Buffer, is_set: &mut [bool],
     ) -> std::result::Result<String, std::fmt::Error> {
         let Signature { inputs, outputs, .. } = self.signature;
         let (index, operand) = match buffer {

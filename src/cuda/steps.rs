@@ -197,9 +197,7 @@ impl Steps {
     }
 
     fn finish_step(
-        &mut self,
-        writer: &mut Writer,
-        known: &mut HashMap<Vec<Line>, usize>,
+        &mut self, writer: &mut Writer, known: &mut HashMap<Vec<Line>, usize>,
     ) -> Option<()> {
         writer.local.clear();
         let segment = *known.entry(std::mem::take(&mut writer.lines)).or_insert_with_key(|lines| {

@@ -56,11 +56,7 @@ pub struct Predicts<T: Real> {
 
 impl<T: Real> Predicts<T> {
     pub fn new(
-        zero: T,
-        model: &Model,
-        layouts: &[Vec<Value>],
-        params: &[T::Shared],
-        adjoint: bool,
+        zero: T, model: &Model, layouts: &[Vec<Value>], params: &[T::Shared], adjoint: bool,
     ) -> Self {
         let (n, n_mixtures) = (model.sizes().n_latent, model.components.len());
         let params = layouts.iter().map(|layout| {
@@ -94,10 +90,7 @@ impl<T: Real> Predicts<T> {
     /// Moves component `m` on from a period.
     #[inline(never)]
     pub fn forward(
-        &mut self,
-        (m, period): (usize, usize),
-        belief: Belief<T>,
-        observed: &[T],
+        &mut self, (m, period): (usize, usize), belief: Belief<T>, observed: &[T],
         predicted: BeliefMut<T>,
     ) {
         let (n, any, stack) = (self.n, belief.state[0], &mut self.stack);
@@ -121,10 +114,7 @@ impl<T: Real> Predicts<T> {
     /// [`Predicts::forward`] in reverse.
     #[inline(never)]
     pub fn backward(
-        &mut self,
-        (m, period): (usize, usize),
-        belief: Belief<T>,
-        observed: &[T],
+        &mut self, (m, period): (usize, usize), belief: Belief<T>, observed: &[T],
         bar: &mut MomentsBar<T>,
     ) {
         let Self { n, stack, mean, mean_bar, upper_bar, .. } = self;

@@ -104,9 +104,7 @@ fn equation<T: Real>(any: T, row: &[T::Shared]) -> Equation<T> {
 
 #[inline(always)]
 fn direction<'a, T: Real>(
-    run: &Run,
-    loadings: &[T::Shared],
-    room: &'a mut [T],
+    run: &Run, loadings: &[T::Shared], room: &'a mut [T],
 ) -> Direction<'a, T> {
     for (entry, &loading) in room.iter_mut().zip(loadings) {
         *entry = entry.spread(loading);
@@ -147,10 +145,7 @@ impl<T: Real> Updates<T> {
     /// Updates component `m` with the measurements of a period.
     #[inline(never)]
     pub fn forward(
-        &mut self,
-        schedule: &Schedule,
-        (m, period): (usize, usize),
-        data: Data<T>,
+        &mut self, schedule: &Schedule, (m, period): (usize, usize), data: Data<T>,
         belief: BeliefMut<T>,
     ) {
         let (n, any, width) = (schedule.n, belief.state[0], 2 + data.controls.len());
@@ -197,12 +192,8 @@ impl<T: Real> Updates<T> {
     /// [`Updates::forward`] in reverse.
     #[inline(never)]
     pub fn backward(
-        &mut self,
-        schedule: &Schedule,
-        (m, period): (usize, usize),
-        data: Data<T>,
-        likelihood: &Likelihood<T>,
-        (bar, bars): (&mut MomentsBar<T>, &mut Bars<T>),
+        &mut self, schedule: &Schedule, (m, period): (usize, usize), data: Data<T>,
+        likelihood: &Likelihood<T>, (bar, bars): (&mut MomentsBar<T>, &mut Bars<T>),
     ) {
         let (n, any, width) = (schedule.n, bar.state[0], 2 + data.controls.len());
         let (first, [room, g_bar, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);

@@ -63,12 +63,7 @@ pub fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: 
 /// Replaces entries of row i of P̄, right of the diagonal, by the lower solution.
 #[inline(never)]
 fn prefer_lower<T: Real>(
-    n: usize,
-    i: usize,
-    small: T::Mask,
-    upper: &[T],
-    upper_bar: &[T],
-    bar: &mut [T],
+    n: usize, i: usize, small: T::Mask, upper: &[T], upper_bar: &[T], bar: &mut [T],
 ) {
     let row = &upper[i * n..][..n];
     enter!(row[i], {

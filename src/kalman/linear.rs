@@ -113,12 +113,7 @@ impl<T: Real> Linear<T> {
     /// Steps 1 and 2 in reverse, for the parameters: `Ḡ += x̄' [x, observed, 1]ᵀ + Āᵀ R`.
     #[inline(always)]
     pub fn accumulate(
-        &mut self,
-        n: usize,
-        belief: Belief<T>,
-        triangular: bool,
-        observed: &[T],
-        mean_bar: &[T],
+        &mut self, n: usize, belief: Belief<T>, triangular: bool, observed: &[T], mean_bar: &[T],
         stack: &Stack<T>,
     ) {
         let (state, upper) = (&belief.state[..n], &belief.upper_chol[..n * n]);
@@ -155,11 +150,7 @@ impl<T: Real> Linear<T> {
     /// Steps 1 and 2 in reverse, for the individual: `x̄ = Gᵀ x̄'` and `R̄ = Ā G`.
     #[inline(always)]
     pub fn pull_back(
-        &self,
-        n: usize,
-        mean_bar: &[T],
-        stack: &Stack<T>,
-        bar: BeliefMut<T>,
+        &self, n: usize, mean_bar: &[T], stack: &Stack<T>, bar: BeliefMut<T>,
         observed_bar: &mut [T],
     ) {
         for l in 0..n {
@@ -176,11 +167,7 @@ impl<T: Real> Linear<T> {
     /// [`Linear::pull_back`] for the moments: `x̄ = Gᵀ x̄'` and `P̄ = Gᵀ P̄' G`. `stack` holds P̄'.
     #[inline(always)]
     pub fn pull_back_moments(
-        &self,
-        n: usize,
-        mean_bar: &[T],
-        stack: &mut Stack<T>,
-        bar: &mut MomentsBar<T>,
+        &self, n: usize, mean_bar: &[T], stack: &mut Stack<T>, bar: &mut MomentsBar<T>,
     ) {
         let (half, covariance_bar) = (&mut stack.columns[..n * n], &mut bar.covariance[..n * n]);
         for l in 0..n {

@@ -82,13 +82,8 @@ impl<T: Real> Moments<T> {
     /// `stack` holds Ā and s̄. The weights get their cotangents only with `weighted`.
     #[inline(always)]
     pub fn backward(
-        &mut self,
-        n: usize,
-        values: &[T],
-        [mean, mean_bar]: [&[T]; 2],
-        stack: &Stack<T>,
-        values_bar: &mut [T],
-        weighted: bool,
+        &mut self, n: usize, values: &[T], [mean, mean_bar]: [&[T]; 2], stack: &Stack<T>,
+        values_bar: &mut [T], weighted: bool,
     ) {
         let p = 2 * n + 1;
         let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);

@@ -89,11 +89,7 @@ impl<T: Real> SigmaPoints<T> {
     /// Adds to `observed_bar`, since the mixture components share the observed factors.
     #[inline(always)]
     pub fn backward_observed(
-        &mut self,
-        n: usize,
-        observed: &[T],
-        points_bar: &[T],
-        observed_bar: &mut [T],
+        &mut self, n: usize, observed: &[T], points_bar: &[T], observed_bar: &mut [T],
     ) {
         let p = 2 * n + 1;
         for (k, &value) in observed.iter().enumerate() {

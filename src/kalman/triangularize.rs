@@ -184,13 +184,7 @@ impl<T: Real> Stack<T> {
 /// Step k: writes row k of R, and updates the columns after k.
 #[inline(always)]
 fn rotate<T: Real>(
-    p: usize,
-    n: usize,
-    k: usize,
-    columns: &mut [T],
-    diagonal: T,
-    noise: T,
-    row: &mut [T],
+    p: usize, n: usize, k: usize, columns: &mut [T], diagonal: T, noise: T, row: &mut [T],
 ) {
     let (d, later) = columns[k * p..].split_at_mut(p);
     let mut squares = dot(d, d);

@@ -74,11 +74,7 @@ impl<T: Real> Unscented<T> {
     /// [`Points::values_bar`].
     #[inline(always)]
     pub fn pull_back(
-        &mut self,
-        n: usize,
-        belief: Belief<T>,
-        points: &mut Points<T>,
-        bar: BeliefMut<T>,
+        &mut self, n: usize, belief: Belief<T>, points: &mut Points<T>, bar: BeliefMut<T>,
     ) {
         self.transition.backward(
             &mut points.registers,

@@ -122,12 +122,7 @@ impl<T: Real> Group<T> {
     /// Step 3: moves the belief, and writes g.
     #[inline(always)]
     pub fn apply(
-        &self,
-        n: usize,
-        direction: Direction<T>,
-        f: &[T],
-        belief: BeliefMut<T>,
-        g: &mut [T],
+        &self, n: usize, direction: Direction<T>, f: &[T], belief: BeliefMut<T>, g: &mut [T],
     ) {
         let (upper, f, g) = (&mut belief.upper_chol[..n * n], &f[..n], &mut g[..n]);
         let Progress { shift, left } = self.progress;
@@ -189,11 +184,8 @@ impl<T: Real> Group<T> {
     /// cotangents of the equation and of the target.
     #[inline(always)]
     pub fn absorb_adjoint(
-        &self,
-        (before, equation, residual): (Progress<T>, Equation<T>, Residual<T>),
-        present: T::Mask,
-        residual_bar: ResidualBar<T>,
-        bar: &mut Self,
+        &self, (before, equation, residual): (Progress<T>, Equation<T>, Residual<T>),
+        present: T::Mask, residual_bar: ResidualBar<T>, bar: &mut Self,
     ) -> (Equation<T>, T) {
         let (Equation { loading, noise }, Residual { value, precision }) = (equation, residual);
         let Progress { shift: shift_bar, left: left_bar } = bar.progress;
@@ -223,11 +215,7 @@ impl<T: Real> Group<T> {
     /// Step 1 in reverse, on the cotangents: `x̄ += m̄ d`, `ḡ += v̄ d`, `P̄ += (ḡdᵀ + dḡᵀ) / 2`.
     #[inline(always)]
     pub fn project_adjoint(
-        &self,
-        n: usize,
-        direction: Direction<T>,
-        g_bar: &mut [T],
-        bar: &mut MomentsBar<T>,
+        &self, n: usize, direction: Direction<T>, g_bar: &mut [T], bar: &mut MomentsBar<T>,
     ) {
         let (state_bar, covariance_bar) = (&mut bar.state[..n], &mut bar.covariance[..n * n]);
         let (g_bar, half) = (&mut g_bar[..n], self.mean.constant(0.5));
@@ -261,11 +249,7 @@ impl<T: Real> Group<T> {
     /// the belief from before the group.
     #[inline(always)]
     pub fn direction_adjoint(
-        &self,
-        n: usize,
-        belief: Belief<T>,
-        [g, g_bar]: [&[T]; 2],
-        d_bar: &mut [T],
+        &self, n: usize, belief: Belief<T>, [g, g_bar]: [&[T]; 2], d_bar: &mut [T],
     ) {
         for i in 0..n {
             d_bar[i] = self.mean.mul_add(belief.state[i], self.variance * g[i]);

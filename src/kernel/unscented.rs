@@ -46,11 +46,7 @@ impl<T: Real> Summary<T> {
 
     #[inline(always)]
     fn backward(
-        &mut self,
-        n: usize,
-        moments: &mut Moments<T>,
-        values: &[T],
-        bar: Belief<T>,
+        &mut self, n: usize, moments: &mut Moments<T>, values: &[T], bar: Belief<T>,
         values_bar: &mut [T],
     ) {
         moments.forward(n, values, &mut self.state, &mut self.stack);

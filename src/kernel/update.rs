@@ -82,11 +82,7 @@ impl<T: Real> Component<T> {
     /// `params` holds the loadings first and the sd last.
     #[inline(always)]
     fn forward(
-        &mut self,
-        n: usize,
-        upper: &[T],
-        params: &[T],
-        (error, present): (T, T::Mask),
+        &mut self, n: usize, upper: &[T], params: &[T], (error, present): (T, T::Mask),
         scratch: &mut Scratch<T>,
     ) {
         let sd = params[params.len() - 1];
@@ -126,11 +122,7 @@ impl<T: Real> Component<T> {
     /// Leaves R̄, by columns, in the stack and d̄ in `direction_bar`. Returns σ̄² and ē.
     #[inline(always)]
     fn backward(
-        &self,
-        n: usize,
-        bar: Belief<T>,
-        residual_bar: ResidualBar<T>,
-        present: T::Mask,
+        &self, n: usize, bar: Belief<T>, residual_bar: ResidualBar<T>, present: T::Mask,
         scratch: &mut Scratch<T>,
     ) -> (T, T) {
         let Scratch { stack, zeros, vector: g_bar, direction_bar, upper_bar, bar: moments } =
@@ -195,12 +187,7 @@ impl Update {
 
     #[inline(always)]
     fn write<T: Real>(
-        &self,
-        n: usize,
-        work: &Work<T>,
-        row: &Row<T>,
-        loglike: T,
-        mut outputs: &mut [T],
+        &self, n: usize, work: &Work<T>, row: &Row<T>, loglike: T, mut outputs: &mut [T],
     ) {
         let (mixture, present) = (self.sizes.mixture(n), row.present);
         let [beliefs, log_weights, total, residuals, sds] =
@@ -231,12 +218,7 @@ impl Update {
 
     #[inline(always)]
     fn pull_back<T: Real>(
-        &self,
-        n: usize,
-        work: &mut Work<T>,
-        row: &Row<T>,
-        loglike: T,
-        mut bars: &[T],
+        &self, n: usize, work: &mut Work<T>, row: &Row<T>, loglike: T, mut bars: &[T],
         mut outputs: &mut [T],
     ) {
         let (mixture, present, zero) = (self.sizes.mixture(n), row.present, loglike.constant(0.0));

@@ -66,11 +66,7 @@ impl Tape {
     /// `values` comes from [`Tape::values`]. An output without a cotangent, like an input
     /// that is not wanted, takes no part, so its infinite derivatives cause no NaN.
     pub fn pull_back<T: Real>(
-        &self,
-        zero: T,
-        values: &[T],
-        output_bars: &[Option<T>],
-        wanted: impl Fn(usize) -> bool,
+        &self, zero: T, values: &[T], output_bars: &[Option<T>], wanted: impl Fn(usize) -> bool,
     ) -> Vec<T> {
         let mut active: Vec<bool> = Vec::with_capacity(self.ops.len());
         for &op in &self.ops {

@@ -36,9 +36,7 @@ fn masked(rng: &mut Rng, operands: &[Operand], mask: &[bool]) -> Arrays {
 
 /// The derivative of all outputs as the inputs move in a direction.
 fn differences(
-    function: impl Fn(&Arrays) -> Arrays,
-    inputs: &Arrays,
-    direction: &Arrays,
+    function: impl Fn(&Arrays) -> Arrays, inputs: &Arrays, direction: &Arrays,
 ) -> Array1<f64> {
     slopes(|step| {
         let mut moved = inputs.clone();

@@ -30,13 +30,8 @@ impl<T: Real> Registers<T> {
 
     /// `inputs` and `outputs` hold `n_points` consecutive entries for each variable.
     pub fn run(
-        &mut self,
-        plan: &Plan,
-        table: &[T::Shared],
-        n_points: usize,
-        inputs: &[T],
-        outputs: &mut [T],
-        sums: &mut [T],
+        &mut self, plan: &Plan, table: &[T::Shared], n_points: usize, inputs: &[T],
+        outputs: &mut [T], sums: &mut [T],
     ) {
         let registers = &mut self.0[..];
         let one = registers[ONE as usize][0];
@@ -112,10 +107,7 @@ impl<T: Real> Block<'_, T> {
 
     #[inline(always)]
     fn sum<const WIDTH: usize>(
-        &self,
-        one: T,
-        registers: &[[T; BLOCK]],
-        terms: &[Term],
+        &self, one: T, registers: &[[T; BLOCK]], terms: &[Term],
     ) -> [T; WIDTH] {
         // Adding to minus zero changes nothing, not even the sign of a zero.
         let mut totals = [one.constant(-0.0); WIDTH];
@@ -170,11 +162,7 @@ fn unary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Unary
 
 #[inline(never)]
 fn binary<T: Real>(
-    registers: &mut [[T; BLOCK]],
-    width: usize,
-    to: u32,
-    op: Binary,
-    [a, b]: [u32; 2],
+    registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Binary, [a, b]: [u32; 2],
 ) {
     enter!(
         registers[0][0],

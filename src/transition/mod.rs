@@ -102,8 +102,7 @@ impl Transition {
     /// `n_factors` counts the latent factors, which come first, and the observed ones.
     /// The function is called once, and its derivative is derived from the record.
     pub fn new(
-        n_factors: usize,
-        n_params: usize,
+        n_factors: usize, n_params: usize,
         function: impl for<'a> FnOnce(&[Symbol<'a>], &[Symbol<'a>]) -> Vec<Symbol<'a>>,
     ) -> Result<Self> {
         let n_inputs = n_factors.saturating_add(n_params);
@@ -169,11 +168,7 @@ impl<T: Real> Bound<T> {
     /// `factors` is (n_factors, n_points) and `latent` is (n_latent, n_points).
     #[inline(always)]
     pub fn forward(
-        &self,
-        registers: &mut Registers<T>,
-        n_points: usize,
-        factors: &[T],
-        latent: &mut [T],
+        &self, registers: &mut Registers<T>, n_points: usize, factors: &[T], latent: &mut [T],
     ) {
         let plan = &self.transition.0.forward;
         registers.run(plan, &self.forward_table, n_points, factors, latent, &mut []);
@@ -182,10 +177,7 @@ impl<T: Real> Bound<T> {
     /// `inputs` holds the factors, followed by the cotangents of the latent factors.
     #[inline(always)]
     pub fn backward(
-        &mut self,
-        registers: &mut Registers<T>,
-        n_points: usize,
-        inputs: &[T],
+        &mut self, registers: &mut Registers<T>, n_points: usize, inputs: &[T],
         factor_bars: &mut [T],
     ) {
         let plan = &self.transition.0.backward;

@@ -105,9 +105,7 @@ impl Plan {
 
     /// Visits the registers that an instruction reads, and returns the one that it writes.
     fn operands(
-        &mut self,
-        position: usize,
-        mut read: impl FnMut(&mut Register),
+        &mut self, position: usize, mut read: impl FnMut(&mut Register),
     ) -> Option<&mut Register> {
         match &mut self.instructions[position] {
             Instruction::Load { to, .. } => Some(to),

@@ -39,10 +39,7 @@ pub struct Batches<'a> {
 
 impl<'a> Batches<'a> {
     pub fn new(
-        runner: &Runner,
-        n_axes: usize,
-        inputs: &[&'a [i64]],
-        outputs: &[&'a [i64]],
+        runner: &Runner, n_axes: usize, inputs: &[&'a [i64]], outputs: &[&'a [i64]],
     ) -> Result<Self> {
         let signature = runner.signature();
         let counts = (signature.inputs.len(), signature.outputs.len());

@@ -80,9 +80,7 @@ unsafe fn buffers(operands: &abi::Operands) -> Result<Vec<Buffer<'_>>> {
 /// # Safety
 /// `frame` is a live call frame in the execute stage.
 unsafe fn decode(
-    frame: &CallFrame,
-    n_extra: usize,
-    run: impl FnOnce(Call) -> Result<()>,
+    frame: &CallFrame, n_extra: usize, run: impl FnOnce(Call) -> Result<()>,
 ) -> Result<()> {
     let attributes = &frame.attributes;
     // SAFETY: XLA gives `count` kinds.
@@ -116,9 +114,7 @@ unsafe fn decode(
 /// # Safety
 /// `frame` is a live call frame.
 pub unsafe fn handle(
-    frame: &CallFrame,
-    n_extra: usize,
-    run: impl FnOnce(Call) -> Result<()>,
+    frame: &CallFrame, n_extra: usize, run: impl FnOnce(Call) -> Result<()>,
 ) -> *mut c_void {
     let extension = frame.header.extension;
     // SAFETY: an extension is null or live, and one of this kind points to the metadata.

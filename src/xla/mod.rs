@@ -84,8 +84,7 @@ pub unsafe extern "C" fn cuda_handler(frame: *mut c_void) -> *mut c_void {
 
 /// Wraps a handler as JAX expects it.
 pub fn capsule(
-    py: pyo3::Python<'_>,
-    handler: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
+    py: pyo3::Python<'_>, handler: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
 ) -> pyo3::PyResult<pyo3::Bound<'_, pyo3::PyAny>> {
     // SAFETY: a function lives as long as the module, so the capsule needs no destructor.
     unsafe {

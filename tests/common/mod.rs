@@ -16,10 +16,7 @@ use skillmodels_rs::{Beliefs, Error, Result};
 
 /// Entries drawn uniformly between the bounds.
 pub fn uniform<S: ShapeBuilder>(
-    rng: &mut Rng,
-    shape: S,
-    low: f64,
-    high: f64,
+    rng: &mut Rng, shape: S, low: f64, high: f64,
 ) -> Array<f64, S::Dim> {
     Array::from_shape_simple_fn(shape, || low + (high - low) * rng.f64())
 }
@@ -52,8 +49,7 @@ pub fn covariances(beliefs: &Beliefs) -> Array4<f64> {
 
 /// `Σ aᵢ bᵢ`.
 pub fn inner<'a>(
-    a: impl IntoIterator<Item = &'a f64>,
-    b: impl IntoIterator<Item = &'a f64>,
+    a: impl IntoIterator<Item = &'a f64>, b: impl IntoIterator<Item = &'a f64>,
 ) -> f64 {
     a.into_iter().zip(b).map(|(a, b)| a * b).sum()
 }
@@ -62,10 +58,8 @@ pub fn inner<'a>(
 /// that is larger. A NaN always fails.
 #[track_caller]
 pub fn assert_close<'a>(
-    actual: impl IntoIterator<Item = &'a f64>,
-    expected: impl IntoIterator<Item = &'a f64>,
-    tolerance: f64,
-    case: &str,
+    actual: impl IntoIterator<Item = &'a f64>, expected: impl IntoIterator<Item = &'a f64>,
+    tolerance: f64, case: &str,
 ) {
     let (actual, expected) = (Vec::from_iter(actual), Vec::from_iter(expected));
     assert_eq!(actual.len(), expected.len(), "{case}");
@@ -99,10 +93,7 @@ pub trait Arguments: Clone {
 /// Compares the gradient in each argument with finite differences, in random directions.
 #[track_caller]
 pub fn assert_gradient<A: Arguments>(
-    arguments: &A,
-    loss: impl Fn(&A) -> f64,
-    gradient: &[ArrayD<f64>],
-    case: &str,
+    arguments: &A, loss: impl Fn(&A) -> f64, gradient: &[ArrayD<f64>], case: &str,
 ) {
     let (mut rng, mut copy) = (Rng::with_seed(0), arguments.clone());
     assert_eq!(copy.arrays().len(), gradient.len(), "{case}");

@@ -102,9 +102,7 @@ impl FilterProblem {
     /// `shape` is (n_obs, n_mixtures, n). No measurement is missing. In a linear model the
     /// second factor is constant.
     pub fn new(
-        kind: Kind,
-        (n_obs, n_mixtures, n): (usize, usize, usize),
-        clipping: Clipping,
+        kind: Kind, (n_obs, n_mixtures, n): (usize, usize, usize), clipping: Clipping,
     ) -> Self {
         let mut builder = Builder { n, rng: Rng::with_seed(n as u64), params: Vec::new() };
         let (sigma_scaling_factor, weights) = skillmodels_rs::julier_sigma_points(n, 2.0);

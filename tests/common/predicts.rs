@@ -56,9 +56,7 @@ pub struct PredictProblem {
 impl PredictProblem {
     /// `shape` is that of the states.
     pub fn new(
-        kind: Kind,
-        shape @ (n_obs, _, n): (usize, usize, usize),
-        n_observed: usize,
+        kind: Kind, shape @ (n_obs, _, n): (usize, usize, usize), n_observed: usize,
     ) -> Self {
         let (rng, n_all) = (&mut Rng::with_seed(n as u64), n + n_observed);
         let (scaling, sigma_weights) = skillmodels_rs::julier_sigma_points(n, 2.0);
