@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::model::{Measurement, Model, Value};
 use super::params::{Bars, read};
 use crate::kalman::likelihood::Likelihood;
-use crate::kalman::update::{Direction, Equation, Group, Progress, Residual};
-use crate::kalman::{Belief, BeliefMut, MomentsBar};
+use crate::kalman::update::{
+    BeliefBar, Direction, Equation, Group, Progress, Residual, TRAIL_VECTORS,
+};
+use crate::kalman::{Belief, BeliefMut};
 use crate::real::{Real, sized};
 
 /// Consecutive measurements that form a [`Group`]. One that loads on several factors, or
@@ -15,7 +17,7 @@ pub struct Run {
     updates: Range<usize>,
     factor: Option<usize>,
     is_anchoring: bool,
-    /// Where its trail starts: g, and for a combination the belief before it.
+    /// Where its trail starts. That of a combination is followed by the belief after it.
     trail: usize,
 }
 
@@ -45,7 +47,7 @@ impl Schedule {
                 let (factor, is_anchoring) = (sole_factor(&run[0]), run[0].is_anchoring);
                 runs.push(Run { updates: first..first + run.len(), factor, is_anchoring, trail });
                 first += run.len();
-                trail += if factor.is_some() { n } else { n * (n + 2) };
+                trail += TRAIL_VECTORS * n + if factor.is_some() { 0 } else { n * (n + 1) };
             }
             periods.push(start..runs.len());
         }
@@ -87,8 +89,8 @@ pub struct Updates<T: Real> {
     progress: Vec<Progress<T>>,
     groups: Vec<Group<T>>,
     trails: Vec<T>,
-    /// Room for d, f or ḡ, and d̄.
-    vectors: [Vec<T>; 3],
+    /// Room for d and d̄.
+    vectors: [Vec<T>; 2],
 }
 
 /// λ of the group's equation. A combination has its loadings in d.
@@ -149,21 +151,15 @@ impl<T: Real> Updates<T> {
         belief: BeliefMut<T>,
     ) {
         let (n, any, width) = (schedule.n, belief.state[0], 2 + data.controls.len());
-        let (first, [room, f, _]) = (m * schedule.n_updates(), &mut self.vectors);
-        sized!(
-            any,
-            n,
+        let (first, [room, _]) = (m * schedule.n_updates(), &mut self.vectors);
+        sized!(any, n, {
             for index in schedule.periods[period].clone() {
                 any.begin_step();
                 let run = &schedule.runs[index];
-                let (g, kept) =
-                    self.trails[m * schedule.trail_length + run.trail..].split_at_mut(n);
-                if run.factor.is_none() {
-                    kept[..n].copy_from_slice(&belief.state[..n]);
-                    kept[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);
-                }
+                let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
+                    .split_at_mut(TRAIL_VECTORS * n);
                 let direction = direction(run, &self.directions[run.updates.start], room);
-                let mut group = Group::project(n, direction, belief.view(), f);
+                let mut group = Group::project(n, direction, belief.view(), trail);
                 for k in run.updates.clone() {
                     let (row, mut target) =
                         (&self.equations[k * width..][..width], data.measurements[k]);
@@ -178,37 +174,38 @@ impl<T: Real> Updates<T> {
                     group = Group::new(group.mean, group.variance);
                 }
                 self.groups[m * schedule.runs.len() + index] = group;
-                group.apply(
-                    n,
-                    direction,
-                    f,
-                    BeliefMut { state: belief.state, upper_chol: belief.upper_chol },
-                    g,
-                );
+                let moved = BeliefMut { state: belief.state, upper_chol: belief.upper_chol };
+                group.apply(n, direction, trail, moved);
+                if run.factor.is_none() {
+                    after[..n].copy_from_slice(&belief.state[..n]);
+                    after[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);
+                }
             }
-        )
+        })
     }
 
-    /// [`Updates::forward`] in reverse.
+    /// [`Updates::forward`] in reverse, from the belief that it ended with.
     #[inline(never)]
     pub fn backward(
-        &mut self, schedule: &Schedule, (m, period): (usize, usize), data: Data<T>,
-        likelihood: &Likelihood<T>, (bar, bars): (&mut MomentsBar<T>, &mut Bars<T>),
+        &mut self, schedule: &Schedule, (m, period): (usize, usize),
+        (belief, data): (Belief<T>, Data<T>), likelihood: &Likelihood<T>,
+        (bar, bars): (&mut BeliefBar<T>, &mut Bars<T>),
     ) {
         let (n, any, width) = (schedule.n, bar.state[0], 2 + data.controls.len());
-        let (first, [room, g_bar, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);
-        sized!(
-            any,
-            n,
+        let (first, [room, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);
+        sized!(any, n, {
+            any.begin_step();
+            bar.whiten(n, belief.upper_chol);
             for index in schedule.periods[period].clone().rev() {
                 any.begin_step();
                 let (run, group) =
                     (&schedule.runs[index], self.groups[m * schedule.runs.len() + index]);
-                let (g, kept) = self.trails[m * schedule.trail_length + run.trail..].split_at(n);
-                let mut group_bar = group.apply_adjoint(n, g, bar, g_bar);
+                let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
+                    .split_at(TRAIL_VECTORS * n);
+                let direction = direction(run, &self.directions[run.updates.start], room);
+                let mut own = group.apply_adjoint(n, direction, trail, bar);
                 if run.is_anchoring {
-                    (group_bar.progress.shift, group_bar.shrink) =
-                        (any.constant(0.0), any.constant(0.0));
+                    (own.shift, own.spread) = (any.constant(0.0), any.constant(0.0));
                 }
                 for k in run.updates.clone().rev() {
                     let (row, measurement) =
@@ -217,7 +214,7 @@ impl<T: Real> Updates<T> {
                     let residual_bar = residual.log_density_adjoint(likelihood.density_bar(m, k));
                     let seen = (self.progress[first + k], equation(any, row), residual);
                     let (equation_bar, target_bar) =
-                        group.absorb_adjoint(seen, present, residual_bar, &mut group_bar);
+                        group.absorb_adjoint(seen, present, residual_bar, &mut own);
                     bars.add(loading(measurement), equation_bar.loading);
                     bars.add(measurement.sd, equation_bar.noise * any.spread(row[1] * 2.0));
                     for (&control, &coefficient) in data.controls.iter().zip(&measurement.controls)
@@ -225,20 +222,14 @@ impl<T: Real> Updates<T> {
                         bars.add(coefficient, -(target_bar * control).only_if(present));
                     }
                 }
-                let direction = direction(run, &self.directions[run.updates.start], room);
-                group_bar.project_adjoint(n, direction, g_bar, bar);
                 if run.factor.is_none() {
-                    group_bar.direction_adjoint(
-                        n,
-                        Belief { state: kept, upper_chol: &kept[n..] },
-                        [g, g_bar],
-                        d_bar,
-                    );
+                    group.direction_adjoint(n, (trail, Belief::split(n, after)), (own, bar), d_bar);
                     for &(j, value) in &schedule.measurements[run.updates.start].loadings {
                         bars.add(value, d_bar[j]);
                     }
                 }
+                group.project_adjoint(n, direction, trail, own, bar);
             }
-        )
+        })
     }
 }

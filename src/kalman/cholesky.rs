@@ -1,4 +1,8 @@
-//! From the cotangent of a triangular factor R to that of its covariance P = RᵀR.
+//! Completes the cotangent of a triangular factor R.
+//!
+//! R̄ is *complete* if it is `2 R P̄` for the cotangent P̄ of `P = RᵀR`, below the diagonal too.
+//! The cotangent of any A with `A = Q R` is then `Q R̄`. A function of P has a complete R̄ by
+//! itself; one that reads the rows of R, as sigma points do, has not.
 //!
 //! P̄ is the symmetric matrix with `2 (R P̄)ᵢⱼ = R̄ᵢⱼ` for j ≥ i. Back substitution gives
 //! row i of P̄ from the rows below it:
@@ -17,7 +21,7 @@
 //! At a small pivot we take the lower solution if it also solves the upper equation to
 //! within rounding. So callers must hand over all of R̄, not only its upper triangle.
 
-use crate::real::{Real, enter};
+use crate::real::{Real, dot, enter};
 
 /// A pivot below this share of its row loses digits in the upper equation.
 const SMALL_PIVOT: f64 = 1e-4;
@@ -38,8 +42,19 @@ fn remainder<T: Real>(i: usize, row: &[T], upper_bar: T, covariance_bar: &[T]) -
     sum
 }
 
+/// Sets the entries below the diagonal. `room` is (n, n).
 #[inline(always)]
-pub fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: &mut [T]) {
+pub fn complete<T: Real>(n: usize, upper: &[T], upper_bar: &mut [T], room: &mut [T]) {
+    covariance_adjoint(n, upper, upper_bar, room);
+    for i in 1..n {
+        for j in 0..i {
+            upper_bar[i * n + j] = dot(&upper[i * n..][i..n], &room[j * n + i..]) * 2.0;
+        }
+    }
+}
+
+#[inline(always)]
+fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: &mut [T]) {
     let (upper, upper_bar, bar) = (&upper[..n * n], &upper_bar[..n * n], &mut bar[..n * n]);
     for i in (0..n).rev() {
         let row = &upper[i * n..][..n];

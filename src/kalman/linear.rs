@@ -10,8 +10,8 @@
 //! The parameters are an [`Anchored`] block with n columns, then `[row of F, c]` for each
 //! factor that is not constant.
 
-use super::triangularize::{ROUNDING, Stack};
-use super::{Anchored, Belief, BeliefMut, MomentsBar, column_size, drained, take, take_mut};
+use super::triangularize::{ROUNDING, Stack, StackBar};
+use super::{Anchored, Belief, BeliefMut, column_size, drained, take, take_mut};
 use crate::real::Real;
 
 pub struct Linear<T: Real> {
@@ -114,7 +114,7 @@ impl<T: Real> Linear<T> {
     #[inline(always)]
     pub fn accumulate(
         &mut self, n: usize, belief: Belief<T>, triangular: bool, observed: &[T], mean_bar: &[T],
-        stack: &Stack<T>,
+        stack: &StackBar<T>,
     ) {
         let (state, upper) = (&belief.state[..n], &belief.upper_chol[..n * n]);
         for j in 0..n {
@@ -150,7 +150,7 @@ impl<T: Real> Linear<T> {
     /// Steps 1 and 2 in reverse, for the individual: `x̄ = Gᵀ x̄'` and `R̄ = Ā G`.
     #[inline(always)]
     pub fn pull_back(
-        &self, n: usize, mean_bar: &[T], stack: &Stack<T>, bar: BeliefMut<T>,
+        &self, n: usize, mean_bar: &[T], stack: &StackBar<T>, bar: BeliefMut<T>,
         observed_bar: &mut [T],
     ) {
         for l in 0..n {
@@ -161,24 +161,6 @@ impl<T: Real> Linear<T> {
         }
         for (l, bar) in observed_bar.iter_mut().enumerate() {
             *bar += self.transposed(n, n + l, mean_bar, 1);
-        }
-    }
-
-    /// [`Linear::pull_back`] for the moments: `x̄ = Gᵀ x̄'` and `P̄ = Gᵀ P̄' G`. `stack` holds P̄'.
-    #[inline(always)]
-    pub fn pull_back_moments(
-        &self, n: usize, mean_bar: &[T], stack: &mut Stack<T>, bar: &mut MomentsBar<T>,
-    ) {
-        let (half, covariance_bar) = (&mut stack.columns[..n * n], &mut bar.covariance[..n * n]);
-        for l in 0..n {
-            bar.state[l] = self.transposed(n, l, mean_bar, 1);
-            for i in 0..n {
-                half[l * n + i] = self.transposed(n, l, &stack.covariance_bar[i * n..][..n], 1);
-            }
-            for i in 0..=l {
-                let entry = self.transposed(n, i, &half[l * n..][..n], 1);
-                (covariance_bar[l * n + i], covariance_bar[i * n + l]) = (entry, entry);
-            }
         }
     }
 

@@ -53,18 +53,6 @@ impl<'a, T> BeliefMut<'a, T> {
     }
 }
 
-/// x̄, and the symmetric P̄.
-pub struct MomentsBar<T> {
-    pub state: Vec<T>,
-    pub covariance: Vec<T>,
-}
-
-impl<T: Real> MomentsBar<T> {
-    pub fn new(zero: T, n: usize) -> Self {
-        Self { state: vec![zero; n], covariance: vec![zero; n * n] }
-    }
-}
-
 /// Takes `count` entries from the front of `rest`.
 #[inline(always)]
 pub fn take<'a, T>(rest: &mut &'a [T], count: usize) -> &'a [T] {

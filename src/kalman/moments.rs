@@ -10,7 +10,7 @@
 //!
 //! The parameters are an [`Anchored`] block with `n_all` columns, then the weights.
 
-use super::triangularize::{ROUNDING, Stack};
+use super::triangularize::{ROUNDING, Stack, StackBar};
 use super::{Anchored, drained, take, take_mut};
 use crate::real::Real;
 
@@ -79,10 +79,10 @@ impl<T: Real> Moments<T> {
         }
     }
 
-    /// `stack` holds Ā and s̄. The weights get their cotangents only with `weighted`.
+    /// The weights get their cotangents only with `weighted`, and only then is `mean` read.
     #[inline(always)]
     pub fn backward(
-        &mut self, n: usize, values: &[T], [mean, mean_bar]: [&[T]; 2], stack: &Stack<T>,
+        &mut self, n: usize, values: &[T], [mean, mean_bar]: [&[T]; 2], stack: &StackBar<T>,
         values_bar: &mut [T], weighted: bool,
     ) {
         let p = 2 * n + 1;

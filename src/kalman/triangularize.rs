@@ -11,7 +11,7 @@
 //! modified Gram-Schmidt. The diagonal of R is not negative, and a column that depends on
 //! the earlier ones gives a row of zeros.
 
-use super::cholesky::covariance_adjoint;
+use super::cholesky::complete;
 use super::column_size;
 use crate::real::{Real, dot};
 
@@ -26,9 +26,9 @@ pub fn unit_scale<T: Real>(size: T) -> T {
 }
 
 pub struct Stack<T> {
-    /// A, column by column. After the adjoint, Ā.
+    /// A, column by column. After the steps, their vectors d.
     pub columns: Vec<T>,
-    /// s. After the adjoint, s̄.
+    /// s.
     pub diagonal: Vec<T>,
     /// A bound on the entries of each column of A.
     pub sizes: Vec<T>,
@@ -37,30 +37,42 @@ pub struct Stack<T> {
     /// The power of two by which each column was multiplied, if `rescaled`.
     scales: Vec<T>,
     rescaled: bool,
-    /// A as it was before the rotations.
-    kept: Vec<T>,
-    /// Room for the cotangent of RᵀR.
-    pub covariance_bar: Vec<T>,
+    /// For each step, `1 / (Rₖₖ (Rₖₖ + |sₖ|))` and `1 / Rₖₖ`; zeros where Rₖₖ is.
+    inverses: Vec<[T; 2]>,
+}
+
+/// Ā, column by column, and s̄.
+pub struct StackBar<T> {
+    pub columns: Vec<T>,
+    pub diagonal: Vec<T>,
+    /// Room for R̄ and P̄.
+    room: Vec<T>,
+}
+
+impl<T: Real> StackBar<T> {
+    pub fn new(zero: T, p: usize, n: usize) -> Self {
+        Self { columns: vec![zero; p * n], diagonal: vec![zero; n], room: vec![zero; 2 * n * n] }
+    }
 }
 
 impl<T: Real> Stack<T> {
     pub fn new(zero: T, p: usize, n: usize) -> Self {
-        let zeros = |length| vec![zero; length];
+        let [columns, diagonal, sizes, noise, scales] =
+            [p * n, n, n, n, n].map(|length| vec![zero; length]);
         Self {
-            columns: zeros(p * n),
-            diagonal: zeros(n),
-            sizes: zeros(n),
-            noise: zeros(n),
-            scales: zeros(n),
+            columns,
+            diagonal,
+            sizes,
+            noise,
+            scales,
             rescaled: false,
-            kept: zeros(p * n),
-            covariance_bar: zeros(n * n),
+            inverses: vec![[zero; 2]; n],
         }
     }
 
-    /// Sets A to an (n, n) matrix, and s to zero.
+    /// Turns an (n, n) matrix into its R, with s = 0.
     #[inline(always)]
-    pub fn load(&mut self, n: usize, matrix: &[T]) {
+    pub fn triangularize_in_place(&mut self, n: usize, matrix: &mut [T]) {
         for j in 0..n {
             for i in 0..n {
                 self.columns[j * n + i] = matrix[i * n + j];
@@ -69,11 +81,19 @@ impl<T: Real> Stack<T> {
             self.noise[j] = self.sizes[j] * ROUNDING;
             self.diagonal[j] = matrix[0].constant(0.0);
         }
+        self.triangularize(n, n, matrix);
+        // Without this rounding noise, the adjoint of a triangle reads nothing below the
+        // diagonal of R̄, which is huge after a tiny pivot.
+        for k in 1..n {
+            for entry in &mut self.columns[k * n..][..k] {
+                *entry = entry.only_if(!entry.abs().less(self.noise[k])).with_derivative_of(*entry);
+            }
+        }
     }
 
-    /// Writes R. With `keep`, [`Stack::adjoint`] may follow.
+    /// Writes R.
     #[inline(always)]
-    pub fn triangularize(&mut self, p: usize, n: usize, upper: &mut [T], keep: bool) {
+    pub fn triangularize(&mut self, p: usize, n: usize, upper: &mut [T]) {
         let (zero, one) = (self.diagonal[0].constant(0.0), self.diagonal[0].constant(1.0));
         let mut extreme = one.less(zero);
         for j in 0..n {
@@ -84,12 +104,9 @@ impl<T: Real> Stack<T> {
         if self.rescaled {
             self.rescale(p, n);
         }
-        if keep {
-            self.kept[..p * n].copy_from_slice(&self.columns[..p * n]);
-        }
         let upper = &mut upper[..n * n];
         for k in 0..n {
-            rotate(
+            self.inverses[k] = rotate(
                 p,
                 n,
                 k,
@@ -135,57 +152,69 @@ impl<T: Real> Stack<T> {
         )
     }
 
-    /// Turns R̄ into Ā and s̄.
+    /// After [`Stack::triangularize`]: Ā and s̄ from a complete R̄, by the steps in reverse.
+    ///
+    /// Going through P̄ would be cheaper, but loses twice the digits.
     #[inline(always)]
-    pub fn adjoint(&mut self, p: usize, n: usize, upper: &[T], upper_bar: &[T]) {
-        let scaled;
-        let (upper, upper_bar) = if self.rescaled {
-            scaled = [(upper, false), (upper_bar, true)].map(|(matrix, divide)| {
-                let mut matrix = matrix.to_vec();
-                self.scale_columns(n, &mut matrix, divide);
-                matrix
-            });
-            (&scaled[0][..], &scaled[1][..])
-        } else {
-            (upper, upper_bar)
-        };
-        covariance_adjoint(n, upper, upper_bar, &mut self.covariance_bar);
-        std::mem::swap(&mut self.columns, &mut self.kept);
-        self.adjoint_from_covariance(p, n);
-        if self.rescaled {
-            for j in 0..n {
-                self.diagonal[j] = self.diagonal[j] * self.scales[j];
-                for entry in &mut self.columns[j * p..][..p] {
-                    *entry = *entry * self.scales[j];
-                }
-            }
-        }
+    pub fn adjoint(&self, p: usize, n: usize, upper_bar: &[T], bar: &mut StackBar<T>) {
+        self.reflect(p, n, upper_bar, &mut bar.columns, &mut bar.diagonal);
     }
 
-    /// Turns A and s into `Ā = 2 A P̄` and `s̄ⱼ = 2 sⱼ P̄ⱼⱼ`, with P̄ in `covariance_bar`.
+    /// [`Stack::adjoint`] for any R̄.
     #[inline(always)]
-    pub fn adjoint_from_covariance(&mut self, p: usize, n: usize) {
-        std::mem::swap(&mut self.columns, &mut self.kept);
-        let (a, a_bar) = (&self.kept[..p * n], &mut self.columns[..p * n]);
-        for j in 0..n {
-            let row = &self.covariance_bar[j * n..][..n];
-            self.diagonal[j] = self.diagonal[j] * row[j] * 2.0;
-            for i in 0..p {
-                let mut sum = a[i] * row[0];
-                for l in 1..n {
-                    sum = a[l * p + i].mul_add(row[l], sum);
+    pub fn general_adjoint(
+        &self, p: usize, n: usize, [upper, upper_bar]: [&[T]; 2], bar: &mut StackBar<T>,
+    ) {
+        let (completed, room) = bar.room[..2 * n * n].split_at_mut(n * n);
+        completed.copy_from_slice(&upper_bar[..n * n]);
+        let mut scaled;
+        let upper = if self.rescaled {
+            scaled = upper.to_vec();
+            self.scale_columns(n, &mut scaled, false);
+            self.scale_columns(n, completed, true);
+            &scaled
+        } else {
+            upper
+        };
+        complete(n, upper, completed, room);
+        if self.rescaled {
+            self.scale_columns(n, completed, false);
+        }
+        self.reflect(p, n, completed, &mut bar.columns, &mut bar.diagonal);
+    }
+
+    #[inline(always)]
+    fn reflect(
+        &self, p: usize, n: usize, upper_bar: &[T], columns_bar: &mut [T], diagonal_bar: &mut [T],
+    ) {
+        let (upper_bar, columns_bar) = (&upper_bar[..n * n], &mut columns_bar[..p * n]);
+        for k in (0..n).rev() {
+            let (d, s, [beta, inverse]) =
+                (&self.columns[k * p..][..p], self.diagonal[k], self.inverses[k]);
+            let zero = s.constant(0.0);
+            for j in 0..n {
+                let (column, top) =
+                    (&mut columns_bar[j * p..][..p], upper_bar[k * n + j] * inverse);
+                let overlap = if k + 1 == n { zero } else { dot(d, column) };
+                if j == k {
+                    let lost = overlap * inverse;
+                    diagonal_bar[k] = s.mul_add(top, T::select(s.less(zero), lost, -lost));
                 }
-                a_bar[j * p + i] = sum + sum;
+                let share = if k + 1 == n { top } else { overlap.mul_add(-beta, top) };
+                for i in 0..p {
+                    column[i] =
+                        if k + 1 == n { share * d[i] } else { share.mul_add(d[i], column[i]) };
+                }
             }
         }
     }
 }
 
-/// Step k: writes row k of R, and updates the columns after k.
+/// Step k: writes row k of R, updates the columns after k, and returns its `inverses`.
 #[inline(always)]
 fn rotate<T: Real>(
     p: usize, n: usize, k: usize, columns: &mut [T], diagonal: T, noise: T, row: &mut [T],
-) {
+) -> [T; 2] {
     let (d, later) = columns[k * p..].split_at_mut(p);
     let mut squares = dot(d, d);
     let is_noise = squares.less(noise * noise * p as f64);
@@ -205,9 +234,6 @@ fn rotate<T: Real>(
         row[j] = s.constant(0.0);
     }
     row[k] = T::select(empty, s, root).with_derivative_of(root);
-    if k + 1 == n {
-        return;
-    }
     let beta = root.mul_add(s, square).recip();
     let beta = beta.only_if(!empty).with_derivative_of(beta);
     let inverse_root = beta * (root + s);
@@ -220,4 +246,5 @@ fn rotate<T: Real>(
             column[i] = share.mul_add(d[i], column[i]);
         }
     }
+    [beta, inverse_root]
 }

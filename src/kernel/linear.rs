@@ -6,7 +6,7 @@
 use super::{Kernel, Signature, Sizes};
 use crate::kalman::linear::Linear;
 use crate::kalman::take;
-use crate::kalman::triangularize::Stack;
+use crate::kalman::triangularize::{Stack, StackBar};
 use crate::real::{Real, enter, sized};
 
 pub struct LinearPredict {
@@ -18,6 +18,7 @@ pub struct LinearPredict {
 pub struct Work<T: Real> {
     linear: Linear<T>,
     stack: Stack<T>,
+    stack_bar: StackBar<T>,
     predicted_chol: Vec<T>,
 }
 
@@ -41,12 +42,13 @@ impl Kernel for LinearPredict {
         Work {
             linear: Linear::new(zero, &self.is_constant, self.sizes.n_observed, shared),
             stack: Stack::new(zero, n, n),
+            stack_bar: StackBar::new(zero, n, n),
             predicted_chol: vec![zero; n * n],
         }
     }
 
     fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], outputs: &mut [T]) {
-        let Work { linear, stack, predicted_chol } = work;
+        let Work { linear, stack, stack_bar, predicted_chol } = work;
         let n = self.sizes.n_latent;
         let beliefs = take(&mut inputs, self.sizes.mixture(n).width());
         let observed = take(&mut inputs, self.sizes.n_observed);
@@ -58,7 +60,7 @@ impl Kernel for LinearPredict {
                         (mixture.component(beliefs, m), mixture.component_mut(outputs, m));
                     linear.mean(n, belief.state, observed, predicted.state);
                     linear.stack(n, belief.upper_chol, false, stack);
-                    stack.triangularize(n, n, predicted.upper_chol, false);
+                    stack.triangularize(n, n, predicted.upper_chol);
                 }
             });
         }
@@ -70,13 +72,13 @@ impl Kernel for LinearPredict {
                 let (belief, predicted_bar) =
                     (mixture.component(beliefs, m), mixture.component(inputs, m));
                 linear.stack(n, belief.upper_chol, false, stack);
-                stack.triangularize(n, n, predicted_chol, true);
-                stack.adjoint(n, n, predicted_chol, predicted_bar.upper_chol);
-                linear.accumulate(n, belief, false, observed, predicted_bar.state, stack);
+                stack.triangularize(n, n, predicted_chol);
+                stack.general_adjoint(n, n, [predicted_chol, predicted_bar.upper_chol], stack_bar);
+                linear.accumulate(n, belief, false, observed, predicted_bar.state, stack_bar);
                 linear.pull_back(
                     n,
                     predicted_bar.state,
-                    stack,
+                    stack_bar,
                     mixture.component_mut(bars, m),
                     observed_bar,
                 );

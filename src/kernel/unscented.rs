@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Kernel, Operand, Signature, Sizes};
 use crate::kalman::moments::Moments;
 use crate::kalman::sigma_points::SigmaPoints;
-use crate::kalman::triangularize::Stack;
+use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::unscented::{Points, Unscented};
 use crate::kalman::{Belief, BeliefMut, take};
 use crate::real::{Real, enter, sized};
@@ -25,6 +25,7 @@ pub struct UnscentedPredict {
 /// The step from the transition's values to the predicted belief.
 struct Summary<T> {
     stack: Stack<T>,
+    stack_bar: StackBar<T>,
     state: Vec<T>,
     upper_chol: Vec<T>,
 }
@@ -33,6 +34,7 @@ impl<T: Real> Summary<T> {
     fn new(zero: T, n: usize) -> Self {
         Self {
             stack: Stack::new(zero, 2 * n + 1, n),
+            stack_bar: StackBar::new(zero, 2 * n + 1, n),
             state: vec![zero; n],
             upper_chol: vec![zero; n * n],
         }
@@ -41,7 +43,7 @@ impl<T: Real> Summary<T> {
     #[inline(always)]
     fn forward(&mut self, n: usize, moments: &Moments<T>, values: &[T], predicted: BeliefMut<T>) {
         moments.forward(n, values, predicted.state, &mut self.stack);
-        self.stack.triangularize(2 * n + 1, n, predicted.upper_chol, false);
+        self.stack.triangularize(2 * n + 1, n, predicted.upper_chol);
     }
 
     #[inline(always)]
@@ -50,9 +52,14 @@ impl<T: Real> Summary<T> {
         values_bar: &mut [T],
     ) {
         moments.forward(n, values, &mut self.state, &mut self.stack);
-        self.stack.triangularize(2 * n + 1, n, &mut self.upper_chol, true);
-        self.stack.adjoint(2 * n + 1, n, &self.upper_chol, bar.upper_chol);
-        moments.backward(n, values, [&self.state, bar.state], &self.stack, values_bar, true);
+        self.stack.triangularize(2 * n + 1, n, &mut self.upper_chol);
+        self.stack.general_adjoint(
+            2 * n + 1,
+            n,
+            [&self.upper_chol, bar.upper_chol],
+            &mut self.stack_bar,
+        );
+        moments.backward(n, values, [&self.state, bar.state], &self.stack_bar, values_bar, true);
     }
 }
 

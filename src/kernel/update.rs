@@ -3,15 +3,11 @@
 //! Inputs: `states`, `upper_chols`, `log_mixture_weights`, `measurements`, `controls`, then
 //! `loadings`, `control_params` and `meas_sd`. Outputs: the first three again, `loglikes`,
 //! and each component's residual and its standard deviation, which are 0 and 1 if missing.
-//!
-//! Each factor and the measurement are first given a unit in which they are near 1.
 
 use super::{Kernel, Operand, Signature, Sizes};
-use crate::kalman::cholesky::covariance_adjoint;
 use crate::kalman::likelihood::{moves_weights, weigh};
-use crate::kalman::triangularize::{Stack, unit_scale};
-use crate::kalman::update::{Direction, Equation, Group, Residual, ResidualBar};
-use crate::kalman::{Belief, BeliefMut, MomentsBar, column_size, drained, take, take_mut};
+use crate::kalman::update::general::{General, GeneralBar};
+use crate::kalman::{drained, take, take_mut};
 use crate::real::{Real, dot, enter, sized};
 
 pub struct Update {
@@ -20,133 +16,14 @@ pub struct Update {
     pub adjoint: bool,
 }
 
-/// The update of one mixture component. Apart from `scales`, all is in the new units.
-struct Component<T> {
-    scales: Vec<T>,
-    unit: T,
-    direction: Vec<T>,
-    equation: Equation<T>,
-    /// R as it was given, as a triangle, and after the update.
-    given: Vec<T>,
-    before: Vec<T>,
-    after: Vec<T>,
-    /// The change in the state.
-    step: Vec<T>,
-    g: Vec<T>,
-    group: Group<T>,
-    residual: Residual<T>,
-}
-
-struct Scratch<T> {
-    stack: Stack<T>,
-    zeros: Vec<T>,
-    /// f, and in reverse ḡ.
-    vector: Vec<T>,
-    direction_bar: Vec<T>,
-    upper_bar: Vec<T>,
-    bar: MomentsBar<T>,
-}
-
 pub struct Work<T: Real> {
     /// The loadings, the control parameters and the sd.
     params: Vec<T>,
     params_bar: Vec<T>,
-    components: Vec<Component<T>>,
+    components: Vec<General<T>>,
     /// Each component's log density, and then the change in its log weight.
     terms: Vec<T>,
-    scratch: Scratch<T>,
-}
-
-impl<T: Real> Component<T> {
-    fn new(zero: T, n: usize) -> Self {
-        let ([scales, direction, step, g], [given, before, after]) =
-            (std::array::from_fn(|_| vec![zero; n]), std::array::from_fn(|_| vec![zero; n * n]));
-        let (equation, residual) =
-            (Equation { loading: zero, noise: zero }, Residual { value: zero, precision: zero });
-        let group = Group::new(zero, zero);
-        Self {
-            scales,
-            unit: zero,
-            direction,
-            equation,
-            given,
-            before,
-            after,
-            step,
-            g,
-            group,
-            residual,
-        }
-    }
-
-    /// `params` holds the loadings first and the sd last.
-    #[inline(always)]
-    fn forward(
-        &mut self, n: usize, upper: &[T], params: &[T], (error, present): (T, T::Mask),
-        scratch: &mut Scratch<T>,
-    ) {
-        let sd = params[params.len() - 1];
-        let mut size = sd.abs();
-        for j in 0..n {
-            let column = column_size(n, upper, j, n);
-            size = size.larger(column * params[j].abs());
-            self.scales[j] = unit_scale(column);
-            for i in 0..n {
-                self.given[i * n + j] = upper[i * n + j] * self.scales[j];
-            }
-        }
-        self.unit = unit_scale(size);
-        for j in 0..n {
-            self.direction[j] = params[j] * self.unit / self.scales[j];
-        }
-        scratch.stack.load(n, &self.given);
-        scratch.stack.triangularize(n, n, &mut self.before, false);
-        self.after[..n * n].copy_from_slice(&self.before[..n * n]);
-        self.step[..n].copy_from_slice(&scratch.zeros[..n]);
-
-        let belief = BeliefMut { state: &mut self.step, upper_chol: &mut self.after };
-        let direction = Direction::Combination(&self.direction);
-        self.equation =
-            Equation { loading: sd.constant(1.0), noise: (sd * self.unit) * (sd * self.unit) };
-        self.group = Group::project(n, direction, belief.view(), &mut scratch.vector);
-        self.residual = self.group.absorb(self.equation, error * self.unit, present);
-        self.group.apply(n, direction, &scratch.vector, belief, &mut self.g);
-    }
-
-    /// √S in the new unit, or 1 for a missing measurement.
-    #[inline(always)]
-    fn sd(&self, present: T::Mask) -> T {
-        T::select(present, self.residual.precision, self.unit.constant(1.0)).sqrt().recip()
-    }
-
-    /// Leaves R̄, by columns, in the stack and d̄ in `direction_bar`. Returns σ̄² and ē.
-    #[inline(always)]
-    fn backward(
-        &self, n: usize, bar: Belief<T>, residual_bar: ResidualBar<T>, present: T::Mask,
-        scratch: &mut Scratch<T>,
-    ) -> (T, T) {
-        let Scratch { stack, zeros, vector: g_bar, direction_bar, upper_bar, bar: moments } =
-            scratch;
-        for j in 0..n {
-            let inverse = self.scales[j].recip();
-            moments.state[j] = bar.state[j] * inverse;
-            for i in 0..n {
-                upper_bar[i * n + j] = bar.upper_chol[i * n + j] * inverse;
-            }
-        }
-        covariance_adjoint(n, &self.after, upper_bar, &mut moments.covariance);
-        let mut group_bar = self.group.apply_adjoint(n, &self.g, moments, g_bar);
-        let seen = (Group::new(self.unit, self.unit).progress, self.equation, self.residual);
-        let (equation_bar, error_bar) =
-            self.group.absorb_adjoint(seen, present, residual_bar, &mut group_bar);
-        group_bar.project_adjoint(n, Direction::Combination(&self.direction), g_bar, moments);
-        let before = Belief { state: &zeros[..], upper_chol: &self.before };
-        group_bar.direction_adjoint(n, before, [&self.g, g_bar], direction_bar);
-        stack.load(n, &self.given);
-        stack.covariance_bar.copy_from_slice(&moments.covariance);
-        stack.adjoint_from_covariance(n, n);
-        (equation_bar.noise, error_bar)
-    }
+    bar: GeneralBar<T>,
 }
 
 /// One row's inputs.
@@ -170,13 +47,8 @@ impl Update {
             for (m, component) in work.components.iter_mut().enumerate() {
                 let belief = self.sizes.mixture(n).component(row.beliefs, m);
                 let error = (target - dot(belief.state, &work.params)).only_if(row.present);
-                component.forward(
-                    n,
-                    belief.upper_chol,
-                    &work.params,
-                    (error, row.present),
-                    &mut work.scratch,
-                );
+                let equation = (&work.params[..], work.params[work.params.len() - 1]);
+                component.forward(n, belief.upper_chol, equation, error, row.present);
                 work.terms[m] = component
                     .residual
                     .log_density((component.sd(row.present) / component.unit).ln());
@@ -205,7 +77,7 @@ impl Update {
                 );
                 for at in (j..n * n).step_by(n) {
                     new.upper_chol[at] =
-                        T::select(present, component.after[at] * inverse, old.upper_chol[at]);
+                        T::select(present, component.upper_chol[at] * inverse, old.upper_chol[at]);
                 }
             }
             log_weights[m] =
@@ -248,7 +120,7 @@ impl Update {
             let (new_bar, old_bar) =
                 (mixture.component(new_bars, m), mixture.component_mut(old_bars, m));
             let (noise_bar, error_bar) =
-                component.backward(n, new_bar, residual_bar, present, &mut work.scratch);
+                component.backward(n, new_bar, residual_bar, present, &mut work.bar);
 
             let (error_bar, state) =
                 ((error_bar * unit).only_if(present), mixture.component(row.beliefs, m).state);
@@ -256,12 +128,12 @@ impl Update {
             work.params_bar[sd_at] +=
                 (noise_bar * (work.params[sd_at] * unit) * unit * 2.0).only_if(present);
             for j in 0..n {
-                let (scale, direction_bar) = (component.scales[j], work.scratch.direction_bar[j]);
+                let (scale, direction_bar) = (component.scales[j], work.bar.loadings[j]);
                 work.params_bar[j] +=
                     (direction_bar * (unit / scale) - error_bar * state[j]).only_if(present);
                 old_bar.state[j] = error_bar.mul_add(-work.params[j], new_bar.state[j]);
                 for i in 0..n {
-                    let bar = work.scratch.stack.columns[j * n + i] * scale;
+                    let bar = work.bar.stack.columns[j * n + i] * scale;
                     old_bar.upper_chol[i * n + j] =
                         T::select(present, bar, new_bar.upper_chol[i * n + j]);
                 }
@@ -295,15 +167,12 @@ impl Kernel for Update {
 
     fn prepare<T: Real>(&self, zero: T, shared: &[T::Shared]) -> Work<T> {
         let Sizes { n_mixtures, n_latent: n, .. } = self.sizes;
-        let [zeros, vector, direction_bar] = std::array::from_fn(|_| vec![zero; n]);
-        let (stack, upper_bar, bar) =
-            (Stack::new(zero, n, n), vec![zero; n * n], MomentsBar::new(zero, n));
         Work {
             params: shared.iter().map(|&value| zero.spread(value)).collect(),
             params_bar: vec![zero; shared.len()],
-            components: (0..n_mixtures).map(|_| Component::new(zero, n)).collect(),
+            components: (0..n_mixtures).map(|_| General::new(zero, n)).collect(),
             terms: vec![zero; n_mixtures],
-            scratch: Scratch { stack, zeros, vector, direction_bar, upper_bar, bar },
+            bar: GeneralBar::new(zero, n),
         }
     }
 

@@ -1,0 +1,208 @@
+//! The update in reverse.
+//!
+//! With `M = I − b g dᵀ` and `R' = W R`, changes in the belief pass on as `dP' = M dP Mᵀ` and
+//! `dx' = M (dx + a dP d)`. For a [complete](crate::kalman::cholesky) R̄, that gives
+//!
+//! ```text
+//! x̄ = Mᵀx̄' + m̄ d        R̄ = WᵀR̄'M + a f (Mᵀx̄')ᵀ + (a WᵀR'x̄' + 2 v̄ f) dᵀ
+//! ```
+//!
+//! Here m̄ and v̄ count only the group's own residuals. No step subtracts terms of the size of
+//! v, so a prior may be far wider than the noise.
+
+use super::{Direction, Equation, Group, Progress, Residual, Trail};
+use crate::kalman::Belief;
+use crate::real::{Real, dot};
+
+/// The cotangents of e and S.
+#[derive(Clone, Copy)]
+pub struct ResidualBar<T> {
+    pub value: T,
+    pub variance: T,
+}
+
+/// The cotangents of the mean and the variance of `dᵀx` after some of a group's measurements.
+#[derive(Clone, Copy)]
+pub struct GroupBar<T> {
+    /// The parts that come from the belief, times v and v²: at first `gᵀx̄'` and `gᵀP̄'g`.
+    pub shift: T,
+    pub spread: T,
+    /// The parts that come from the later residuals of the group.
+    mean: T,
+    variance: T,
+}
+
+/// x̄ and a complete R̄.
+pub struct BeliefBar<T> {
+    pub state: Vec<T>,
+    pub upper_chol: Vec<T>,
+    /// R x̄, which is carried along so that R need not be kept for each group.
+    whitened: Vec<T>,
+    /// R̄g, less the part of the measured factor.
+    products: Vec<T>,
+    sums: Vec<T>,
+}
+
+impl<T: Real> BeliefBar<T> {
+    pub fn new(zero: T, n: usize) -> Self {
+        let [state, upper_chol, whitened, products, sums] =
+            [n, n * n, n, n, n].map(|length| vec![zero; length]);
+        Self { state, upper_chol, whitened, products, sums }
+    }
+
+    /// Call this with the belief's R whenever x̄ has been set from outside.
+    #[inline(always)]
+    pub fn whiten(&mut self, n: usize, upper: &[T]) {
+        for i in 0..n {
+            self.whitened[i] = dot(&upper[i * n..][i..n], &self.state[i..]);
+        }
+    }
+}
+
+impl<T: Real> Group<T> {
+    /// Step 3 in reverse, for the numbers a and b.
+    #[inline(always)]
+    pub fn apply_adjoint(
+        &self, n: usize, direction: Direction<T>, trail: &[T], bar: &mut BeliefBar<T>,
+    ) -> GroupBar<T> {
+        let (Trail { g, gamma, .. }, zero) = (Trail::read(n, trail), self.mean.constant(0.0));
+        let (upper_bar, products) = (&bar.upper_chol[..n * n], &mut bar.products[..n]);
+        let (mut shift, mut spread) = (dot(g, &bar.state), zero);
+        for i in 0..n {
+            products[i] = dot(g, &upper_bar[i * n..]);
+            spread = gamma[i].mul_add(
+                match direction {
+                    Direction::Factor(j) if i > j => continue,
+                    Direction::Factor(j) => {
+                        upper_bar[i * n + j].mul_add(self.variance, products[i])
+                    }
+                    Direction::Combination(_) => products[i],
+                },
+                spread,
+            );
+        }
+        if let Direction::Factor(j) = direction {
+            shift = bar.state[j].mul_add(self.variance, shift);
+        }
+        GroupBar { shift, spread: spread * 0.5, mean: zero, variance: zero }
+    }
+
+    /// Step 2 in reverse, for the measurement that found the group at `before`. Returns the
+    /// cotangents of the equation and of the target.
+    ///
+    /// With `r = σ² / S`, it moved the mean u and the variance w of `dᵀx` to `u + λ w e / S`
+    /// and `r w`.
+    #[inline(always)]
+    pub fn absorb_adjoint(
+        &self, (before, equation, residual): (Progress<T>, Equation<T>, Residual<T>),
+        present: T::Mask, residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
+    ) -> (Equation<T>, T) {
+        let (Equation { loading, noise }, v) = (equation, self.variance);
+        let (reach, scaled) = (loading * before.left, residual.value * residual.precision);
+        let gain = reach * residual.precision;
+        let r = T::select(present, noise * residual.precision, v.constant(1.0));
+
+        let shift = v.mul_add(bar.mean, bar.shift);
+        let (pull, spread) =
+            (shift * scaled, (gain * v).mul_add(v * bar.variance, gain * bar.spread));
+        let target_bar = shift.mul_add(gain, residual_bar.value);
+        let noise_bar = gain.mul_add(spread - pull, residual_bar.variance);
+        let variance_bar = residual_bar.variance * loading;
+        let inner = variance_bar.mul_add(v, r * (pull - spread));
+        let mean = v.mul_add(before.shift, self.mean);
+        let loading_bar = before.left.mul_add(inner + inner - pull, -(target_bar * mean));
+
+        bar.spread = r * (bar.shift * scaled).mul_add(v * loading, r * bar.spread);
+        bar.shift = r * bar.shift;
+        bar.variance = r.mul_add(
+            (bar.mean * scaled).mul_add(loading, r * bar.variance),
+            variance_bar * loading,
+        );
+        bar.mean = r.mul_add(bar.mean, -(residual_bar.value * loading));
+        (Equation { loading: loading_bar, noise: noise_bar }, target_bar)
+    }
+
+    /// Between steps 2 and 1, for one measurement of a combination with λ = 1. From the belief
+    /// after it, `d̄ = R'ᵀ(a R'x̄' − b R̄'g) + (m̄ − b gᵀx̄') x' + (2 v̄ − a m̄) g`.
+    #[inline(always)]
+    pub fn direction_adjoint(
+        &self, n: usize, (trail, after): (&[T], Belief<T>),
+        (own, bar): (GroupBar<T>, &BeliefBar<T>), d_bar: &mut [T],
+    ) {
+        let (Trail { g, .. }, shift) = (Trail::read(n, trail), self.progress.shift);
+        let on_state = own.mean - self.shrink * dot(g, &bar.state);
+        let on_g = own.variance * 2.0 - shift * own.mean;
+        for i in 0..n {
+            d_bar[i] = on_state.mul_add(after.state[i], on_g * g[i]);
+        }
+        for i in 0..n {
+            let on_row = shift * bar.whitened[i] - self.shrink * bar.products[i];
+            for l in i..n {
+                d_bar[l] = on_row.mul_add(after.upper_chol[i * n + l], d_bar[l]);
+            }
+        }
+    }
+
+    /// Step 1 in reverse: moves the cotangents to the belief before the group.
+    #[inline(always)]
+    pub fn project_adjoint(
+        &self, n: usize, direction: Direction<T>, trail: &[T], own: GroupBar<T>,
+        bar: &mut BeliefBar<T>,
+    ) {
+        let (Trail { f, g, gamma, keep }, Progress { shift, left }) =
+            (Trail::read(n, trail), self.progress);
+        let (state_bar, upper_bar, sums) =
+            (&mut bar.state[..n], &mut bar.upper_chol[..n * n], &mut bar.sums[..n]);
+        let (products, whitened, zero) =
+            (&bar.products[..n], &mut bar.whitened[..n], shift.constant(0.0));
+        direction.times_m(n, left, self.shrink * dot(g, state_bar), state_bar);
+        // Wᵀ has `keep` on its diagonal, and −b γᵢ fₗ in row l below it.
+        let mut whitened_sum = zero;
+        for sum in sums.iter_mut() {
+            *sum = zero;
+        }
+        for i in 0..n {
+            let row = &mut upper_bar[i * n..][..n];
+            direction.times_m(n, left, self.shrink * products[i], row);
+            if !direction.reads_row(i) {
+                direction.add_to(n, shift * whitened[i], row);
+                continue;
+            }
+            let (mix, old) = (-(self.shrink * gamma[i]), whitened[i]);
+            for l in 0..n {
+                let old = row[l];
+                row[l] = f[i].mul_add(shift.mul_add(state_bar[l], sums[l]), keep[i] * old);
+                sums[l] = mix.mul_add(old, sums[l]);
+            }
+            let moved = f[i].mul_add(whitened_sum, keep[i] * old);
+            whitened_sum = mix.mul_add(old, whitened_sum);
+            direction.add_to(n, (own.variance * 2.0).mul_add(f[i], shift * moved), row);
+            whitened[i] = own.mean.mul_add(f[i], moved);
+        }
+        direction.add_to(n, own.mean, state_bar);
+    }
+}
+
+impl<T: Real> Direction<'_, T> {
+    /// Adds `amount · d`.
+    #[inline(always)]
+    fn add_to(self, n: usize, amount: T, vector: &mut [T]) {
+        match self {
+            Self::Factor(j) => vector[j] += amount,
+            Self::Combination(d) => {
+                for l in 0..n {
+                    vector[l] = amount.mul_add(d[l], vector[l]);
+                }
+            }
+        }
+    }
+
+    /// Multiplies a row by M, given ρ and the row's product with b and the trail's g.
+    #[inline(always)]
+    fn times_m(self, n: usize, left: T, product: T, row: &mut [T]) {
+        match self {
+            Self::Factor(j) => row[j] = left.mul_add(row[j], -product),
+            Self::Combination(_) => self.add_to(n, -product, row),
+        }
+    }
+}
