@@ -30,12 +30,14 @@ CASES = {
     "row_mixing": problems.unscented(6, 2, transition=problems.row_mixing),
     "update": problems.update(6, 2, missing=[1]),
 }
+SCALES = np.array([0.9, 1.0, 1.1])
 TRANSFORMATIONS = {}
 
 # These must give the result of another, which the reference runs in their place:
 # it cannot run on explicit axes, and takes seconds to compile the rest.
 _EQUIVALENTS = {
     "eager_gradient": "gradient",
+    "gradients_in_a_scale_on_an_explicit_axis": "gradients_in_a_scale",
     "reverse_over_reverse": "hessian",
     "reverse_over_forward": "hessian",
     "gradient_of_shard_map_on_explicit_axes": "gradient_of_shard_map_on_auto_axes",
@@ -179,6 +181,25 @@ def gradient_of_scan_of_checkpoint_of_cond(step, arrays):
 
 def _mesh(axis_type):
     return Mesh(np.array(jax.devices("cpu")), ("rows",), axis_types=(axis_type,))
+
+
+@_register_jitted
+def gradients_in_a_scale(step, arrays, scales=SCALES):
+    data, params = _split(arrays)
+
+    def total(scale):
+        return step(data | jax.tree.map(scale.__mul__, params))[0].sum() + scale**2
+
+    return jax.vmap(jax.grad(total))(scales)
+
+
+@_register
+def gradients_in_a_scale_on_an_explicit_axis(step, arrays):
+    with jax.set_mesh(_mesh(AxisType.Explicit)):
+        scales = jax.device_put(SCALES, PartitionSpec("rows"))
+        return jax.device_get(
+            quick_jit(functools.partial(gradients_in_a_scale, step, arrays))(scales)
+        )
 
 
 def _specs(arrays):

@@ -35,7 +35,7 @@ def _result_types(*avals: Any, kernel: Kernel, batch_axes: int) -> list[Any]:
         _sharding.result_type(
             avals,
             (*batch, *output.full_shape(n_rows)),
-            batch_axes if output.per_row else None,
+            batch_axes + output.per_row,
         )
         for output in kernel.outputs
     ]

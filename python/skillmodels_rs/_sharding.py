@@ -22,11 +22,12 @@ def varying_alike(operands: Sequence[Any]) -> list[Any]:
     ]
 
 
-def result_type(avals: Sequence[Any], shape: tuple[int, ...], row_axis: int | None) -> Any:
-    """A result whose rows are sharded like those of the first operand."""
+def result_type(avals: Sequence[Any], shape: tuple[int, ...], n_leading: int) -> Any:
+    """A result whose leading axes, the batch axes and perhaps the rows, are sharded like those
+    of the first operand that has them in full."""
     spec: list[Any] = [None] * len(shape)
-    if row_axis is not None:
-        spec[row_axis] = avals[0].sharding.spec[row_axis]
+    for axis in range(n_leading):
+        spec[axis] = next(x for x in avals if x.shape[axis] == shape[axis]).sharding.spec[axis]
     on_mesh = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0])
     sharding = on_mesh.sharding.update(spec=PartitionSpec(*spec))
     return on_mesh.update(shape=shape, sharding=sharding, weak_type=False)

@@ -12,6 +12,7 @@ from jax.scipy import special
 from problems import after
 
 WEIGHTS = np.array([0.5, -1.0, 1.5, 0.25])
+KEY = jax.random.key(0)
 N_POINTS = 5 * 2 * 7
 
 
@@ -82,6 +83,10 @@ UNFUSED = {
     "while": _halve_until_small,
     "special": lambda x: special.gammaln(1 + x**2) + special.i0e(x),
     "custom_vjp": sine_with_own_adjoint,
+    "closed_over_key": lambda x: x + jax.random.normal(KEY, (4,)),
+    "integer_zero_has_no_sign": lambda x: x * jnp.tanh(1 / (-(x > 0).astype(int) * 1.0)),
+    "integer_exponent": lambda x: jax.nn.relu(x) ** jnp.where(x > 0, 2, 0),
+    "wrapping_integers": lambda x: x + (x > 0).astype(jnp.int32) * 100_000 * 100_000 / 1e9,
 }
 # These may run either way. Tracing fewer rows than the call has would mislead.
 EITHER = {
@@ -148,6 +153,27 @@ def test_float32_intermediates_keep_their_rounding():
     problem = problems.unscented(transition=transition)
     assert_matches(problem, textbook, 1e-6)
     assert _kernels(problem) == {"sigma_points", "moments"}
+
+
+def test_derivative_rule_that_fails_does_not_stop_the_values():
+    def rule(*_):
+        raise NotImplementedError
+
+    sine = jax.custom_jvp(jnp.sin)
+    sine.defjvp(rule)
+    expected = problems.unscented(transition=after(jnp.sin)).run()
+    assert_close(problems.unscented(transition=after(sine)).run(), expected)
+
+
+def test_function_applied_at_an_index():
+    problem = problems.unscented(transition=after(lambda x: x.at[:, 0].apply(jnp.exp)))
+    assert_close(problem.run(), quick_jit(problem.bind(textbook))(problem.arrays))
+
+
+def test_closed_over_reference_is_read():
+    reference = jax.new_ref(jnp.asarray(WEIGHTS))
+    actual = problems.unscented(transition=after(lambda x: x * reference[...])).run()
+    assert_close(actual, problems.unscented(transition=after(lambda x: x * WEIGHTS)).run())
 
 
 def test_nan_in_a_branch_not_taken_does_not_reach_the_values():

@@ -206,6 +206,8 @@ def _scatter(
     /,
     **p: Any,
 ) -> Nodes:
+    if op is None and (combine := p["update_jaxpr"]) and combine.outvars != combine.invars[1:]:
+        raise NotFusableError("it applies a function at an index")
     windows = _Windows(x, new, at.known(tape), p["dimension_numbers"])
     ids = windows.ids.copy()
     positions = np.ravel(np.ravel_multi_index(windows.index, ids.shape)).tolist()

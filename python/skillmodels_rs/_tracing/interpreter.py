@@ -22,11 +22,17 @@ _CALLS = {
 _IDENTITIES = {"copy", "name", "pvary", "reshard", "sharding_constraint"}
 # A tape holds float64 alone. Booleans and the integers of indices fit in one exactly.
 _TYPES = {np.dtype(name) for name in ("float64", "bool", "int32", "int64")}
+_PRODUCTS = {"mul", "neg", "square", "integer_pow", "reduce_prod", "dot_general"}
 # On integers, or on booleans, these mean something else than on a tape.
 _OTHER_MEANING = {
     "i": {"div", "pow", "not", "and", "or", "reduce_and", "reduce_or"},
     "b": {"add", "reduce_sum", "dot_general", "cumsum", "scatter-add"},
 }
+
+
+def _is_integer_arithmetic(equation: Any) -> bool:
+    """A product of integers can wrap around, and an integer has no negative zero."""
+    return equation.primitive.name in _PRODUCTS and equation.outvars[0].aval.dtype.kind == "i"
 
 
 class Interpreter:
@@ -64,8 +70,13 @@ class Interpreter:
         shape, kind = result.shape, result.dtype.kind
         if name in _OTHER_MEANING.get(kind, ()):
             raise NotFusableError(f"it uses `{name}` on {result.dtype}")
+        if _is_integer_arithmetic(equation) and not all(map(self._is_constant, operands)):
+            raise NotFusableError(f"it uses `{name}` on computed integers")
         if name == "convert_element_type":
             return self._convert(operands[0], equation.invars[0].aval.dtype.kind, kind)
+        if name == "pow" and equation.invars[1].aval.dtype.kind == "i":
+            # JAX's derivative differs from a float power's at 0⁰.
+            operands[1].known(tape)
         if name == "integer_pow":
             power = partial(scalar_rules.integer_power, tape, power=params["y"])
             return elementwise(power, shape, operands)
@@ -77,6 +88,9 @@ class Interpreter:
             return array_rule(tape, shape, *operands, **params)
         raise NotFusableError(f"it uses `{name}`")
 
+    def _is_constant(self, x: Nodes) -> bool:
+        return self.tape.constants.keys() >= set(x.ids.flat)
+
     def _with_custom_derivative(self, equation: Any, operands: list[Nodes]) -> list[Nodes]:
         """At frozen operands, the rule's tangent in the direction of the operands is
         linear in them, and its slopes are the derivatives that JAX would use."""
@@ -86,7 +100,7 @@ class Interpreter:
         varied = [
             k
             for k, (x, aval) in enumerate(zip(operands, body.in_avals, strict=True))
-            if aval.dtype.kind == "f" and not tape.constants.keys() >= set(x.ids.flat)
+            if aval.dtype.kind == "f" and not self._is_constant(x)
         ]
         if not varied:
             return values
@@ -104,7 +118,11 @@ class Interpreter:
             return list(jax.jvp(function, [primals[k] for k in varied], directions)[1])
 
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in body.in_avals]
-        linear = jax.make_jaxpr(tangents)(types, [types[k] for k in varied])
+        try:
+            linear = jax.make_jaxpr(tangents)(types, [types[k] for k in varied])
+        except Exception as error:
+            # JAX raises it again if the derivative is ever needed.
+            raise NotFusableError("a `custom_jvp` rule fails") from error
         frozen = [elementwise(tape.frozen, x.shape, [x]) for x in operands]
         proxies = plain.run(linear, [*frozen, *(operands[k] for k in varied)])
         return [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -64,10 +65,11 @@ def check_size(shape: Sequence[int]) -> None:
 
 
 def constants(tape: Tape, value: Any) -> Nodes:
+    aval = jax.typeof(value)
+    if not isinstance(aval, jax.core.ShapedArray) or getattr(aval.dtype, "kind", "V") not in "biuf":
+        raise NotFusableError(f"a constant has the type {aval}")
+    check_size(aval.shape)
     array = np.asarray(value)
-    check_size(array.shape)
-    if array.dtype.kind not in "biuf":
-        raise NotFusableError(f"a constant has the type {array.dtype}")
     ids = [tape.constant(entry) for entry in array.ravel().tolist()]
     return Nodes(np.array(ids, np.intp).reshape(array.shape), array.shape)
 
