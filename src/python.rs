@@ -10,6 +10,10 @@ use crate::error::{Error, panic_message};
 use crate::kernel::Spec;
 use crate::runner::{Buffers, Runner};
 
+/// The system's allocator is slow at SIMD alignment, and took most of a small call.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs `task` without the GIL. A panic becomes an exception that `except Exception` sees.
 fn detached<T: Send>(py: Python, task: impl FnOnce() -> crate::Result<T> + Send) -> PyResult<T> {
     match py.detach(|| catch_unwind(AssertUnwindSafe(task))) {

@@ -4,6 +4,7 @@
 //! The chunks depend on the kernel and the number of rows alone, and their sums are added
 //! in order, so the bits do not depend on the number of threads.
 
+mod hints;
 mod instruction_set;
 mod threads;
 mod tile;
@@ -66,6 +67,8 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
         .partition(|(_, operand)| operand.per_row);
     let (mut row_outputs, row_operands): (Vec<&mut [f64]>, Vec<Operand>) =
         row_outputs.into_iter().unzip();
+
+    row_outputs.iter_mut().for_each(|output| hints::prefer_huge_pages(output));
 
     let (n_sums, cost) = (width(&signature.outputs, false), signature.cost.max(1));
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::hints::prefetch;
 use crate::real::{Lanes, Real, enter};
 
 /// A number type that holds one value of each of `LANES` rows.
@@ -112,6 +113,7 @@ impl<S: Simd> Tile for Lanes<S> {
                             &rows[half * len * width + column..][..(count - 1) * stride + len];
                         let mut vectors = [self.0[0]; WIDEST];
                         for i in 0..count {
+                            prefetch(rows, i * stride + Self::LANES * width);
                             vectors[i] =
                                 S::f64s::from_slice(self.simd(), &rows[i * stride..][..len]);
                         }
@@ -156,6 +158,7 @@ impl<S: Simd> Tile for Lanes<S> {
                         let rows =
                             &mut rows[half * len * width + column..][..(count - 1) * stride + len];
                         for i in 0..count {
+                            prefetch(rows, i * stride + Self::LANES * width);
                             vectors[i].store_slice(&mut rows[i * stride..][..len]);
                         }
                     },
