@@ -31,6 +31,7 @@ mod kernel;
 mod python;
 mod real;
 mod runner;
+mod slices;
 mod tape;
 #[cfg(test)]
 mod tests;

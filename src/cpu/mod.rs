@@ -15,6 +15,7 @@ use std::sync::Mutex;
 use crate::kernel::{Kernel, Operand, Signature, width};
 use crate::real::enter;
 use crate::runner::Buffers;
+use crate::slices::{take, take_mut};
 pub use instruction_set::InstructionSet;
 pub use threads::n_threads;
 use tile::Tile;
@@ -74,14 +75,13 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);
     let mut partial_sums = vec![0.0; ranges.len() * n_sums];
     let mut rest = &mut partial_sums[..];
-    let take = crate::kalman::take_mut;
     let chunks: Vec<_> = ranges
         .into_iter()
         .map(|rows| {
             let parts = row_outputs.iter_mut().zip(&row_operands);
             let outputs =
-                parts.map(|(output, operand)| take(output, operand.len(rows.len()))).collect();
-            Chunk { rows, outputs, sums: take(&mut rest, n_sums) }
+                parts.map(|(output, operand)| take_mut(output, operand.len(rows.len()))).collect();
+            Chunk { rows, outputs, sums: take_mut(&mut rest, n_sums) }
         })
         .collect();
 
@@ -141,17 +141,13 @@ impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
         for row in chunk.rows.clone().step_by(T::LANES) {
             let mut tiles = &mut self.inputs[..];
             for &(width, input) in inputs {
-                self.zero.load(
-                    crate::kalman::take_mut(&mut tiles, width),
-                    &input[row * width..],
-                    count,
-                );
+                self.zero.load(take_mut(&mut tiles, width), &input[row * width..], count);
             }
             self.kernel.row(&mut self.work, &self.inputs, &mut self.outputs);
             let mut tiles = &self.outputs[..];
             for (output, &width) in chunk.outputs.iter_mut().zip(&widths) {
                 self.zero.store(
-                    crate::kalman::take(&mut tiles, width),
+                    take(&mut tiles, width),
                     &mut output[(row - chunk.rows.start) * width..],
                     count,
                 );

@@ -16,9 +16,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::error::{Result, check_shape, require};
-use crate::kalman::take;
 use crate::kernel::{Kernel, Operand, Signature};
 use crate::real::{Real, enter};
+use crate::slices::take;
 use model::{Dynamics, Model, Value};
 use sweep::Sweep;
 use updates::Schedule;

@@ -11,8 +11,9 @@
 //! factor that is not constant.
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
-use super::{Anchored, Belief, BeliefMut, column_size, drained, take, take_mut};
+use super::{Anchored, Belief, BeliefMut, column_size, drained};
 use crate::real::Real;
+use crate::slices::{take, take_mut};
 
 pub struct Linear<T: Real> {
     n_all: usize,

@@ -11,8 +11,9 @@
 //! The parameters are an [`Anchored`] block with `n_all` columns, then the weights.
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
-use super::{Anchored, drained, take, take_mut};
+use super::{Anchored, drained};
 use crate::real::Real;
+use crate::slices::{take, take_mut};
 
 pub struct Moments<T: Real> {
     n_all: usize,

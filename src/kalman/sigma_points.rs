@@ -6,8 +6,9 @@
 //!
 //! The parameters are λ, then an [`Anchored`] block with `n_all` columns.
 
-use super::{Anchored, Belief, BeliefMut, drained, take, take_mut};
+use super::{Anchored, Belief, BeliefMut, drained};
 use crate::real::Real;
+use crate::slices::{take, take_mut};
 
 pub struct SigmaPoints<T: Real> {
     spread: T::Shared,

@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::{Kernel, Operand, Signature};
 use crate::kalman::likelihood::{Clipping, Likelihood, Updates};
-use crate::kalman::take;
 use crate::kalman::update::Residual;
 use crate::real::{Real, enter};
+use crate::slices::take;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]

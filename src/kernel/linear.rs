@@ -5,9 +5,9 @@
 
 use super::{Kernel, Signature, Sizes};
 use crate::kalman::linear::Linear;
-use crate::kalman::take;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::real::{Real, enter, sized};
+use crate::slices::take;
 
 pub struct LinearPredict {
     pub sizes: Sizes,

@@ -10,8 +10,9 @@ use crate::kalman::moments::Moments;
 use crate::kalman::sigma_points::SigmaPoints;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::unscented::{Points, Unscented};
-use crate::kalman::{Belief, BeliefMut, take};
+use crate::kalman::{Belief, BeliefMut};
 use crate::real::{Real, enter, sized};
+use crate::slices::take;
 use crate::transition::Transition;
 
 pub struct UnscentedPredict {

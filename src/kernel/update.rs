@@ -5,10 +5,11 @@
 //! and each component's residual and its standard deviation, which are 0 and 1 if missing.
 
 use super::{Kernel, Operand, Signature, Sizes};
+use crate::kalman::drained;
 use crate::kalman::likelihood::{moves_weights, weigh};
 use crate::kalman::update::general::{General, GeneralBar};
-use crate::kalman::{drained, take, take_mut};
 use crate::real::{Real, dot, enter, sized};
+use crate::slices::{take, take_mut};
 
 pub struct Update {
     /// `n_observed` is the number of controls.

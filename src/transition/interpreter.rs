@@ -1,7 +1,10 @@
 //! Runs a [`Plan`] on blocks of points.
 
-use super::plan::{Instruction, ONE, Plan, Term};
+use std::ops::Range;
+
+use super::plan::{Instruction, Kind, ONE, Plan, Term};
 use crate::real::{Real, enter};
+use crate::slices::take;
 use crate::tape::{Binary, Unary, choose};
 
 /// The most points in a block. More would push the registers out of the first-level cache.
@@ -78,7 +81,7 @@ impl<T: Real> Block<'_, T> {
                     copy(one, to, &registers[from as usize][..WIDTH]);
                 }
                 Instruction::Sum { to, ref terms } => {
-                    let totals = self.sum::<WIDTH>(one, registers, &self.plan.terms[terms.clone()]);
+                    let totals = self.sum::<WIDTH>(one, registers, terms.clone());
                     registers[to as usize][..WIDTH].copy_from_slice(&totals);
                 }
                 Instruction::Accumulate { factor, ref partners } => {
@@ -98,6 +101,9 @@ impl<T: Real> Block<'_, T> {
                         condition, yes, no
                     ));
                 }
+                Instruction::Binary { to, op: Binary::Mul, a, b } => {
+                    pointwise!(registers, WIDTH, to, |a, b| a * b)
+                }
                 Instruction::Unary { to, op, a } => unary(registers, WIDTH, to, op, a),
                 Instruction::Binary { to, op, a, b } => binary(registers, WIDTH, to, op, [a, b]),
             }
@@ -107,27 +113,29 @@ impl<T: Real> Block<'_, T> {
 
     #[inline(always)]
     fn sum<const WIDTH: usize>(
-        &self, one: T, registers: &[[T; BLOCK]], terms: &[Term],
+        &self, one: T, registers: &[[T; BLOCK]], range: Range<usize>,
     ) -> [T; WIDTH] {
         // Adding to minus zero changes nothing, not even the sign of a zero.
         let mut totals = [one.constant(-0.0); WIDTH];
-        for &term in terms {
-            match term {
-                Term::Scaled(entry, a) => {
-                    let (coefficient, a) =
-                        (one.spread(self.table[entry as usize]), &registers[a as usize]);
+        let (mut terms, mut table) = (&self.plan.terms[range.clone()], &self.table[range]);
+        while let Some(&Term { kind, run, .. }) = terms.first() {
+            let (terms, table) = (take(&mut terms, run as usize), take(&mut table, run as usize));
+            if kind == Kind::Scaled {
+                for (term, &coefficient) in terms.iter().zip(table) {
+                    let (coefficient, a) = (one.spread(coefficient), &registers[term.a as usize]);
                     for point in 0..WIDTH {
                         totals[point] = coefficient.mul_add(a[point], totals[point]);
                     }
                 }
-                Term::Product(a, b) => {
-                    let (a, b) = (&registers[a as usize], &registers[b as usize]);
+                continue;
+            }
+            for term in terms {
+                let (a, b) = (&registers[term.a as usize], &registers[term.b as usize]);
+                if kind == Kind::Product {
                     for point in 0..WIDTH {
                         totals[point] = a[point].mul_add(b[point], totals[point]);
                     }
-                }
-                Term::NegatedProduct(a, b) => {
-                    let (a, b) = (&registers[a as usize], &registers[b as usize]);
+                } else {
                     for point in 0..WIDTH {
                         totals[point] = (-a[point]).mul_add(b[point], totals[point]);
                     }

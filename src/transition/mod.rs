@@ -4,6 +4,7 @@
 //! call. The *body* turns factors and coefficients into the next latent factors, once per
 //! sigma point, and is compiled to a [`Plan`].
 
+mod compiler;
 mod interpreter;
 mod plan;
 mod simplify;

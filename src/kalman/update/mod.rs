@@ -25,8 +25,9 @@
 mod adjoint;
 pub mod general;
 
-use super::{Belief, BeliefMut, take, take_mut};
+use super::{Belief, BeliefMut};
 use crate::real::{Real, dot};
+use crate::slices::{take, take_mut};
 pub use adjoint::{BeliefBar, ResidualBar};
 
 /// Below this ρ, whose inverse could overflow, a measurement counts as exact.
