@@ -201,9 +201,13 @@ pub(crate) use sized;
 pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize) -> R) -> R {
     if const { T::TUNED } {
         match n {
+            1 => return enter!(number, body(1)),
             2 => return enter!(number, body(2)),
             3 => return enter!(number, body(3)),
             4 => return enter!(number, body(4)),
+            5 => return enter!(number, body(5)),
+            6 => return enter!(number, body(6)),
+            8 => return enter!(number, body(8)),
             _ => {}
         }
     }
