@@ -20,10 +20,12 @@ pub use instruction_set::InstructionSet;
 pub use threads::n_threads;
 use tile::Tile;
 
-/// The least work in a chunk, in operations on tiles. About 5 µs.
-const CHUNK_COST: usize = 10_000;
+/// The least work in a chunk, in operations on tiles. About 3 µs.
+const CHUNK_COST: usize = 6_000;
 /// The work that pays for waking one more thread.
-const THREAD_COST: usize = 40_000;
+const THREAD_COST: usize = 15_000;
+/// Moving a number between its row and its lane costs about this many operations.
+const COST_PER_MOVE: usize = 3;
 /// Emptying a running sum costs about this many operations, times what it may add.
 const COST_PER_SUM: usize = 400;
 const MAX_CHUNKS: usize = 256;
@@ -71,7 +73,9 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
 
     row_outputs.iter_mut().for_each(|output| hints::prefer_huge_pages(output));
 
-    let (n_sums, cost) = (width(&signature.outputs, false), signature.cost.max(1));
+    let n_sums = width(&signature.outputs, false);
+    let n_moved = width(&signature.inputs, true) + width(&signature.outputs, true);
+    let cost = (signature.cost + COST_PER_MOVE * n_moved).max(1);
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);
     let mut partial_sums = vec![0.0; ranges.len() * n_sums];
     let mut rest = &mut partial_sums[..];
