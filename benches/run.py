@@ -9,9 +9,19 @@ import importlib
 import os
 import platform
 import time
+import warnings
 from importlib.metadata import version
 
-DEFAULT_SECTIONS = "predict", "update", "scaling", "memory", "likelihood", "fit"
+DEFAULT_SECTIONS = (
+    "predict",
+    "update",
+    "scaling",
+    "memory",
+    "likelihood",
+    "interfaces",
+    "limits",
+    "fit",
+)
 SECTIONS = *DEFAULT_SECTIONS, "gpu"
 FLAGS = {
     "--quick": "a few small cases and unfinished fits, to see that all runs",
@@ -47,6 +57,8 @@ def main() -> None:
     sections = arguments.pop("sections") or DEFAULT_SECTIONS
     # JAX reads this once, so it is imported afterwards. Child processes need the GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # skillmodels' start values warn once for each parameter.
+    warnings.filterwarnings("ignore", "indexing past lexsort depth")
     import skillmodels_rs
     from harness import Options, progress
 

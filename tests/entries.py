@@ -10,7 +10,7 @@ import skillmodels
 import skillmodels_rs
 from cases import TRANSITIONS
 from checks import assert_close
-from skillmodels_rs._skillmodels import SkillmodelsDiffersWarning
+from skillmodels_rs import SkillmodelsDiffersWarning
 
 
 def theirs(case, **arguments):

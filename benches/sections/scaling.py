@@ -39,6 +39,13 @@ def _predict_cost(kind: str, gradient: bool, budget: float, rows: int) -> Cost:
     return measure(case.call(OURS, gradient=gradient), budget).seconds, added
 
 
+def _sum_cost(budget: float, rows: int) -> Cost:
+    """What the caches and fresh pages do to the cheapest function of the same arrays."""
+    varied, _ = jax.device_put(PredictCase("linear", 4, rows).arguments())
+    add_one = jax.jit(lambda *beliefs: [array + 1 for array in beliefs])
+    return measure(partial(add_one, varied["states"], varied["upper_chols"]), budget).seconds, None
+
+
 def _likelihood_cost(budget: float, n_obs: int) -> Cost:
     call = gradient_call(OURS, linear4(n_obs))
     seconds = measure(call, budget).seconds
@@ -50,7 +57,7 @@ def _tenfold(
     label: str,
     cost: Callable[[int], Cost],
     size: int,
-    limits: tuple[float, float | None],
+    limits: tuple[float | None, float | None],
 ) -> list[Row]:
     progress(f"Scaling: {label}")
     (time, memory), (more_time, more_memory) = (
@@ -83,13 +90,16 @@ def _mapped(case: PredictCase, options: Options) -> Row:
 
 def run(options: Options) -> None:
     shrink = 20 if options.quick else 1
-    rows = []
+    # The first large calls meet memory that the system has yet to touch.
+    rows, budget = [], 10 * options.budget
     for kind, gradient in product(KINDS, MODES):
         if options.selects(label := f"{kind}, n=4, {MODES[gradient]}"):
-            cost = partial(_predict_cost, kind, gradient, options.budget)
+            cost = partial(_predict_cost, kind, gradient, budget)
             rows += _tenfold(label, cost, 100_000 // shrink, (12, 12))
+    if options.selects(label := "for scale: adding 1 to the beliefs in JAX"):
+        rows += _tenfold(label, partial(_sum_cost, budget), 100_000 // shrink, (None, None))
     if options.selects(label := "linear4, loglike_and_gradient"):
-        cost = partial(_likelihood_cost, options.budget)
+        cost = partial(_likelihood_cost, budget)
         rows += _tenfold(label, cost, 5000 // shrink, (11, None))
     growth = ["ratio", "at most"]
     print_table("Ten times the rows", ["case", "before", "after", *growth], rows)

@@ -1,6 +1,6 @@
 """A fast square-root Kalman filter for skillmodels. Start with `accelerate`."""
 
-from skillmodels_rs._comparison import Comparison
+from skillmodels_rs._comparison import Comparison, SkillmodelsDiffersWarning
 from skillmodels_rs._info import info
 from skillmodels_rs._linear import linear_predict
 from skillmodels_rs._models import (
@@ -16,6 +16,7 @@ from skillmodels_rs._update import kalman_update
 
 __all__ = [
     "Comparison",
+    "SkillmodelsDiffersWarning",
     "__version__",
     "accelerate",
     "compare",

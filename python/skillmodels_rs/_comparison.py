@@ -1,9 +1,13 @@
-"""The report of `compare`."""
+"""How users learn of differences from skillmodels: a warning, and the report of `compare`."""
 
 from dataclasses import dataclass
 
 _VALUE_TOLERANCE = 1e-10
 _GRADIENT_TOLERANCE = 1e-8
+
+
+class SkillmodelsDiffersWarning(UserWarning):
+    """skillmodels gives another result for this input, and its result is wrong."""
 
 
 @dataclass(frozen=True, repr=False)

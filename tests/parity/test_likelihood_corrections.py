@@ -20,7 +20,7 @@ from entries import (
 )
 from skillmodels.common.decorators import register_params
 from skillmodels.common.process_data import pre_process_data
-from skillmodels_rs._skillmodels import SkillmodelsDiffersWarning
+from skillmodels_rs import SkillmodelsDiffersWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set measurements to NaN")
 

@@ -6,11 +6,9 @@ from pathlib import Path
 
 import skillmodels
 
+from skillmodels_rs._comparison import SkillmodelsDiffersWarning
+
 TESTED_VERSIONS = frozenset({"0.1.2"})
-
-
-class SkillmodelsDiffersWarning(UserWarning):
-    """skillmodels gives another result for this input, and its result is wrong."""
 
 
 def version() -> str:
