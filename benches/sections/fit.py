@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import skillmodels
 import skillmodels_rs
 from harness import (
@@ -21,7 +22,9 @@ from harness import (
 )
 from workloads import WORKLOADS, Workload
 
-GOALS = {"chs": 30, "cnlsy": 1}
+# The packaged CHS model pins no location, so the standard errors of its intercepts are noise.
+PINNED = "chs with its locations pinned"
+GOALS = {"chs": 30, PINNED: 30, "cnlsy": 1}
 
 
 class Fit(NamedTuple):
@@ -30,8 +33,17 @@ class Fit(NamedTuple):
     standard_errors: np.ndarray
 
 
-def _fit(contender: str, workload: Workload, *, quick: bool) -> Fit:
-    spec, data, _ = workload
+def _locations(params: pd.DataFrame) -> pd.DataFrame:
+    is_location = [
+        kind == "initial_states" or (kind, period, term) == ("transition", 0, "constant")
+        for kind, period, _, term in params.index
+    ]
+    return params.loc[is_location, ["value"]].assign(value=0.0)
+
+
+def _fit(contender: str, workload: Workload, *, pinned: bool, quick: bool) -> Fit:
+    spec, data, params = workload
+    fixed = _locations(params) if pinned else None
     if quick:
         data = data.loc[data.index.unique(0)[:400]]
     options = skillmodels.CHSEstimationOptions(
@@ -39,7 +51,9 @@ def _fit(contender: str, workload: Workload, *, quick: bool) -> Fit:
         optimizer_options={"stopping_maxiter": 2} if quick else {},
     )
     with skillmodels_rs.accelerate() if contender == OURS else nullcontext():
-        result = skillmodels.estimate_chs(spec, data, options, require_initial_anchors=False)
+        result = skillmodels.estimate_chs(
+            spec, data, options, fixed_params=fixed, require_initial_anchors=False
+        )
         # Under constraints, estimagic simulates the covariance.
         errors = result.likelihood_result.se(seed=0)
     estimates, errors = (t["value"].to_numpy(dtype=float) for t in (result.params, errors))
@@ -48,7 +62,8 @@ def _fit(contender: str, workload: Workload, *, quick: bool) -> Fit:
 
 def _differences(name: str, ours: Fit, theirs: Fit, options: Options) -> list[str]:
     """The tolerances allow for two runs of the optimiser stopping a little apart."""
-    free = ~(theirs.standard_errors < 1e-10)
+    # A parameter that is pinned has no standard error, and one without data gets rounding noise.
+    free = theirs.standard_errors > 1e-5
     scale = theirs.standard_errors[free]
     loglike = largest_error(ours.loglike, theirs.loglike)
     estimates = np.max(np.abs(ours.estimates - theirs.estimates)[free] / scale)
@@ -56,7 +71,7 @@ def _differences(name: str, ours: Fit, theirs: Fit, options: Options) -> list[st
     return [
         options.check(f"fit: {name}, optimum", loglike, 1e-6),
         options.check(f"fit: {name}, estimates", estimates, 0.25),
-        options.check(f"fit: {name}, standard errors", errors, 0.05),
+        "–" if name == "chs" else options.check(f"fit: {name}, standard errors", errors, 0.05),
     ]
 
 
@@ -64,7 +79,9 @@ def run(options: Options) -> None:
     rows, targets = [], []
     for name in filter(options.selects, GOALS):
         progress(f"Fit: {name}")
-        fit = partial(_fit, workload=WORKLOADS[name](), quick=options.quick)
+        fit = partial(
+            _fit, workload=WORKLOADS[name.split()[0]](), pinned=name == PINNED, quick=options.quick
+        )
         ours = once(partial(fit, OURS))
         row = [name, f"{ours.result.loglike:.3f}", number(ours.seconds)]
         if options.ours_only:
