@@ -18,7 +18,7 @@ pub use update::*;
 /// The description of a model, from which a [`Filter`] is built.
 pub mod model {
     pub use crate::filter::model::{Component, Dynamics, Measurement, Model, Period, Step, Value};
-    pub use crate::kalman::likelihood::{Bound, Clipping};
+    pub use crate::kalman::clipping::{Bound, Clipping};
 }
 
 /// Each individual's belief about the latent factors, for each mixture component.

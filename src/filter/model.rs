@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::error::{Result, check_shape, require};
-use crate::kalman::likelihood::Clipping;
+use crate::kalman::clipping::Clipping;
 use crate::kernel::{MAX_WIDTH, Sizes};
 use crate::transition::Transition;
 

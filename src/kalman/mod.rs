@@ -8,6 +8,7 @@
 //! `drain` writes those sums, in the parameters' own layout, and starts them again.
 
 pub mod cholesky;
+pub mod clipping;
 pub mod likelihood;
 pub mod linear;
 pub mod moments;

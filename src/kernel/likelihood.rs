@@ -6,7 +6,8 @@
 use serde::Deserialize;
 
 use super::{Kernel, Operand, Signature};
-use crate::kalman::likelihood::{Clipping, Likelihood, Updates};
+use crate::kalman::clipping::Clipping;
+use crate::kalman::likelihood::{Likelihood, Updates};
 use crate::kalman::update::Residual;
 use crate::real::{Real, enter};
 use crate::slices::take;

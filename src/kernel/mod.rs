@@ -9,6 +9,7 @@ mod linear;
 mod recorded;
 mod spec;
 mod unscented;
+mod unscented_parts;
 mod update;
 
 use serde::Deserialize;
@@ -21,7 +22,8 @@ pub use likelihood::Contributions;
 pub use linear::LinearPredict;
 pub use recorded::{Program, Recorded, record};
 pub use spec::Spec;
-pub use unscented::{Part, UnscentedPart, UnscentedPredict};
+pub use unscented::UnscentedPredict;
+pub use unscented_parts::{Part, UnscentedPart};
 pub use update::Update;
 
 /// The most latent factors that a model may have.
