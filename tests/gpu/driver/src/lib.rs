@@ -73,9 +73,7 @@ fn in_context(name: &'static str, body: impl FnOnce(&mut Memory) -> Result<()>) 
 }
 
 fn on_stream(
-    name: &'static str,
-    stream: usize,
-    body: impl FnOnce(&mut Memory) -> Result<()>,
+    name: &'static str, stream: usize, body: impl FnOnce(&mut Memory) -> Result<()>,
 ) -> u32 {
     in_context(name, |memory| {
         require(stream == STREAM.get(), "the work is on another stream")?;
@@ -164,9 +162,7 @@ unsafe extern "C" fn cuModuleLoadData(module: *mut &'static Module, text: *const
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleGetFunction(
-    function: *mut &'static Entry,
-    module: &'static Module,
-    name: *const c_char,
+    function: *mut &'static Entry, module: &'static Module, name: *const c_char,
 ) -> u32 {
     in_context("cuModuleGetFunction", |_| {
         // SAFETY: by the contract.
@@ -199,10 +195,7 @@ extern "C" fn cuMemFree_v2(address: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
-    to: u64,
-    from: *const u64,
-    bytes: usize,
-    stream: usize,
+    to: u64, from: *const u64, bytes: usize, stream: usize,
 ) -> u32 {
     // SAFETY: by the contract.
     let values = unsafe { slice::from_raw_parts(from, bytes / 8) };
@@ -213,10 +206,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
-    to: *mut u64,
-    from: u64,
-    bytes: usize,
-    stream: usize,
+    to: *mut u64, from: u64, bytes: usize, stream: usize,
 ) -> u32 {
     // SAFETY: by the contract.
     let values = unsafe { slice::from_raw_parts_mut(to, bytes / 8) };
@@ -233,17 +223,8 @@ extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernel(
-    entry: &Entry,
-    blocks: u32,
-    grid_y: u32,
-    grid_z: u32,
-    threads: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
-    stream: usize,
-    arguments: *const &u64,
-    extra: usize,
+    entry: &Entry, blocks: u32, grid_y: u32, grid_z: u32, threads: u32, block_y: u32, block_z: u32,
+    shared_bytes: u32, stream: usize, arguments: *const &u64, extra: usize,
 ) -> u32 {
     on_stream("cuLaunchKernel", stream, |memory| {
         let is_plain =

@@ -124,11 +124,7 @@ impl Entry {
     }
 
     fn run(
-        &self,
-        launch: &Launch,
-        thread: u32,
-        registers: &mut [(u32, u64)],
-        memory: &mut Memory,
+        &self, launch: &Launch, thread: u32, registers: &mut [(u32, u64)], memory: &mut Memory,
     ) -> Result<()> {
         let mut next = 0;
         while let Some(Instruction { guard, action }) = self.instructions.get(next) {
