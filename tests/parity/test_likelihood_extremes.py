@@ -15,6 +15,7 @@ from entries import (
     theirs,
     value_and_gradient,
 )
+from models import Design
 
 LOWER_BOUND = -1e30
 SMOOTH = {
@@ -145,3 +146,17 @@ def test_nan_in_any_parameter_that_is_read_gives_nan(path):
     with quick_compiles():
         for label in case.params.index:
             assert np.isnan(loglike(case.with_values({label: np.nan}).params)), label
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_true_gradient_at_random_zeros_with_cross_loadings(seed):
+    sizes = {"n_periods": 3, "n_indicators": 2, "n_mixtures": 1 + seed % 2, "seed": seed}
+    design = Design(19, ("linear", "constant", "linear"), cross_loadings=True, missing=0.2, **sizes)
+    case, rng = cases.from_design(design), np.random.default_rng(seed)
+    inputs, labels = ours(case), case.params.index
+    spreads = [label for label in labels if label[0] in ("shock_sds", "initial_cholcovs")]
+    noises = [label for label in labels if label[0] == "meas_sds"]
+    for count in (2, 5, 9):
+        zeros = {spreads[k]: 0 for k in rng.choice(len(spreads), count, replace=False)}
+        assert_textbook(inputs, case.with_values(zeros))
+        assert_textbook(inputs, case.with_values({noises[rng.integers(len(noises))]: 0}))
