@@ -141,6 +141,21 @@ class Kernel:
         return function, tuple(compress(primals, mask)), tuple(operands[len(mask) :])
 
 
-def describe(kind: str, n_mixtures: int, n: int, n_observed: int, **rest: Any) -> str:
-    sizes = {"n_mixtures": n_mixtures, "n_latent": n, "n_observed": n_observed}
-    return json.dumps({kind: {"sizes": sizes, **rest}})
+class Sizes(NamedTuple):
+    """The sizes of a batch of beliefs, as in `src/kernel/mod.rs`."""
+
+    n_mixtures: int
+    n_latent: int
+    n_observed: int
+    """The number of observed factors in a predict, and of controls in an update."""
+
+    def beliefs(self) -> tuple[Operand, ...]:
+        n = self.n_latent
+        return row(self.n_mixtures, n), row(self.n_mixtures, n, n)
+
+    def anchored(self, n_columns: int) -> tuple[Operand, ...]:
+        """The shock sds, the anchoring scales and the anchoring constants."""
+        return shared(self.n_latent), shared(2, n_columns), shared(2, n_columns)
+
+    def describe(self, kind: str, **rest: Any) -> str:
+        return json.dumps({kind: {"sizes": self._asdict(), **rest}}, separators=(",", ":"))

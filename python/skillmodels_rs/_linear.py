@@ -9,20 +9,19 @@ from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._arguments import Array
-from skillmodels_rs._kernel import Kernel, describe, row, shared
+from skillmodels_rs._kernel import Kernel, Sizes, row, shared
 
 
 @lru_cache(maxsize=256)
 def _kernel(n_mixtures: int, n_observed: int, is_constant: tuple[bool, ...]) -> Kernel:
     n = len(is_constant)
-    beliefs = row(n_mixtures, n), row(n_mixtures, n, n)
+    sizes = Sizes(n_mixtures, n, n_observed)
     coefficients = [shared(n + n_observed + 1)] * is_constant.count(False)
-    anchored = shared(n), shared(2, n), shared(2, n)
     return Kernel(
         "linear",
-        describe("linear", n_mixtures, n, n_observed, is_constant=is_constant),
-        (*beliefs, row(n_observed), *anchored, *coefficients),
-        beliefs,
+        sizes.describe("linear", is_constant=is_constant),
+        (*sizes.beliefs(), row(n_observed), *sizes.anchored(n), *coefficients),
+        sizes.beliefs(),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,57 +12,42 @@ from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch, _tracing
 from skillmodels_rs._arguments import Array, Shape
-from skillmodels_rs._kernel import Kernel, Operand, describe, row, shared
-
-
-class _Sizes(NamedTuple):
-    n_mixtures: int
-    n: int
-    n_observed: int
-
-    def beliefs(self) -> tuple[Operand, ...]:
-        return row(self.n_mixtures, self.n), row(self.n_mixtures, self.n, self.n)
-
-    def anchored(self) -> tuple[Operand, ...]:
-        n_all = self.n + self.n_observed
-        return shared(self.n), shared(2, n_all), shared(2, n_all)
-
-    def point_inputs(self) -> tuple[Operand, ...]:
-        return *self.beliefs(), row(self.n_observed), shared(), *self.anchored()
-
-
-@lru_cache(maxsize=64)
-def _fused_kernel(sizes: _Sizes, fused: _tracing.Fused, params: tuple[Shape]) -> Kernel:
-    widths = [math.prod(shape) for shape in params]
-    base = describe("unscented", *sizes, param_widths=widths, transition=None)
-    return Kernel(
-        "unscented",
-        base.replace("null", fused.description),
-        (*sizes.point_inputs(), shared(2 * sizes.n + 1), *(shared(*s) for s in params)),
-        sizes.beliefs(),
-        stepwise=partial(_stepwise, sizes, fused.evaluate),
-    )
+from skillmodels_rs._kernel import Kernel, Sizes, row, shared
 
 
 @lru_cache(maxsize=256)
-def _part_kernels(sizes: _Sizes) -> tuple[Kernel, Kernel]:
+def _part_kernels(sizes: Sizes) -> tuple[Kernel, Kernel]:
     n_mixtures, n, n_observed = sizes
+    anchored = sizes.anchored(n + n_observed)
     place = Kernel(
         "sigma_points",
-        describe("unscented_part", *sizes, part="sigma_points"),
-        sizes.point_inputs(),
+        sizes.describe("unscented_part", part="sigma_points"),
+        (*sizes.beliefs(), row(n_observed), shared(), *anchored),
         (row(n_mixtures, n + n_observed, 2 * n + 1),),
     )
     summarise = Kernel(
         "moments",
-        describe("unscented_part", *sizes, part="moments"),
-        (row(n_mixtures, n, 2 * n + 1), *sizes.anchored(), shared(2 * n + 1)),
+        sizes.describe("unscented_part", part="moments"),
+        (row(n_mixtures, n, 2 * n + 1), *anchored, shared(2 * n + 1)),
         sizes.beliefs(),
     )
     return place, summarise
 
 
-def _stepwise(sizes: _Sizes, function: Callable[..., Any], *operands: Array) -> list[Any]:
+@lru_cache(maxsize=64)
+def _fused_kernel(sizes: Sizes, fused: _tracing.Fused, params: tuple[Shape, ...]) -> Kernel:
+    place, _ = _part_kernels(sizes)
+    widths = [math.prod(shape) for shape in params]
+    return Kernel(
+        "unscented",
+        sizes.describe("unscented", param_widths=widths, transition=fused.description),
+        (*place.inputs, shared(2 * sizes.n_latent + 1), *(shared(*shape) for shape in params)),
+        sizes.beliefs(),
+        stepwise=partial(_stepwise, sizes, fused.evaluate),
+    )
+
+
+def _stepwise(sizes: Sizes, function: Callable[..., Any], *operands: Array) -> list[Any]:
     """The predict with JAX between two kernels. `function` takes the points first."""
     place, summarise = _part_kernels(sizes)
     n_inputs = len(place.inputs)
@@ -73,15 +58,15 @@ def _stepwise(sizes: _Sizes, function: Callable[..., Any], *operands: Array) -> 
     (points,) = _dispatch.run(place, operands[:n_inputs])
     n_obs, n_mixtures, n_all, n_points = points.shape
     if not n_obs:
-        return _dispatch.run(summarise, [points[:, :, : sizes.n], *anchored, weights])
+        return _dispatch.run(summarise, [points[:, :, : sizes.n_latent], *anchored, weights])
     _dispatch.require_jax()
     rows = points.swapaxes(2, 3).reshape(-1, n_all)
     with jax.enable_x64(True):
         values = function(*(jnp.asarray(x, jnp.float64) for x in (rows, *params)))
-    _tracing.check_output(values, (len(rows), sizes.n))
+    _tracing.check_output(values, (len(rows), sizes.n_latent))
     if _dispatch.is_numpy(operands) and not isinstance(values, jax.core.Tracer):
         values = np.asarray(values)
-    values = values.reshape(n_obs, n_mixtures, n_points, sizes.n).swapaxes(2, 3)
+    values = values.reshape(n_obs, n_mixtures, n_points, sizes.n_latent).swapaxes(2, 3)
     values = _arguments.array("the result of `transition_func`", values)
     return _dispatch.run(summarise, [values, *anchored, weights])
 
@@ -131,7 +116,7 @@ def unscented_predict(
     means, factors = _arguments.beliefs(states, upper_chols)
     n_obs, n_mixtures, n = means.shape
     observed = _arguments.columns("observed_factors", observed_factors, n_obs)
-    sizes, n_all = _Sizes(n_mixtures, n, observed.shape[1]), n + observed.shape[1]
+    sizes, n_all = Sizes(n_mixtures, n, observed.shape[1]), n + observed.shape[1]
     leaves, layout = _tracing.Layout.flatten(trans_coeffs)
     coeffs = [_arguments.array("trans_coeffs", leaf) for leaf in leaves]
     operands = [

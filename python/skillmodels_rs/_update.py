@@ -7,15 +7,16 @@ from typing import Any
 from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch
-from skillmodels_rs._kernel import Kernel, describe, row, shared
+from skillmodels_rs._kernel import Kernel, Sizes, row, shared
 
 
 @lru_cache(maxsize=256)
 def _kernel(n_mixtures: int, n: int, n_controls: int) -> Kernel:
-    carried = row(n_mixtures, n), row(n_mixtures, n, n), row(n_mixtures)
+    sizes = Sizes(n_mixtures, n, n_controls)
+    carried = *sizes.beliefs(), row(n_mixtures)
     return Kernel(
         "update",
-        describe("update", n_mixtures, n, n_controls),
+        sizes.describe("update"),
         (*carried, row(), row(n_controls), shared(n), shared(n_controls), shared()),
         (*carried, row(), row(n_mixtures), row(n_mixtures)),
     )

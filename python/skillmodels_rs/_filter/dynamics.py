@@ -63,7 +63,7 @@ class Dynamics:
             None,
             *arguments,
             latent_factors=self.latent_factors,
-            constant_factor_indices=[k for k in range(n) if self.is_constant[k]],
+            constant_factor_indices=[k for k, constant in enumerate(self.is_constant) if constant],
             n_all_factors=self.n_all_factors,
         )
 

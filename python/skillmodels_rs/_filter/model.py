@@ -89,7 +89,7 @@ class Model:
         elif fused := self.dynamics.fuse():
             dynamics = {
                 "unscented": {
-                    "transition": json.loads(fused.description),
+                    "transition": fused.description,
                     "sigma_scaling_factor": self.sigma_scaling_factor,
                     "sigma_weights": self.sigma_weights.tolist(),
                 }

@@ -46,12 +46,12 @@ class Likelihood:
         self.data, index_differences = data_processing.with_clean_index(data)
         model_processing.check(spec, processed)
         self.differences = model_processing.differences(spec, processed) + index_differences
-        self.model = model = model_processing.build(spec, processed, self.options)
+        self.index = model_processing.params_index(processed)
+        self.model = model = model_processing.build(spec, processed, self.index, self.options)
         self.arrays = data_processing.process(self.data, processed)
         self._rows = data_processing.by_individual(self.arrays, model)
         self.rows = data_processing.without_gaps(self._rows, model, self.data, processed)
         self.sample = Sample(model, self.rows, mesh)
-        self.index = model_processing.params_index(processed)
         self._last_read = self.index, np.arange(len(self.index))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -109,9 +109,11 @@ def _clipping(options: CHSEstimationOptions) -> dict[str, dict[str, float] | Non
     return {"lower": bound("lower", -math.inf), "upper": bound("upper", math.inf)}
 
 
-def build(spec: ModelSpec, processed: Any, options: CHSEstimationOptions) -> Model:
+def build(
+    spec: ModelSpec, processed: Any, index: pd.MultiIndex, options: CHSEstimationOptions
+) -> Model:
     check_sigma_points_scale(options)
-    index, info = params_index(processed), processed.update_info
+    info = processed.update_info
     by_name: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for position, (category, _, name, _) in enumerate(index):
         by_name[category, name].append(position)

@@ -1,6 +1,5 @@
 """Turns a JAX transition function into a tape, where that keeps its meaning."""
 
-import json
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from skillmodels_rs._arguments import Shape
 from skillmodels_rs._sharding import varying_axes
 from skillmodels_rs._tracing.interpreter import Interpreter
-from skillmodels_rs._tracing.nodes import Nodes, Shape, check_size
+from skillmodels_rs._tracing.nodes import Nodes, check_size
 from skillmodels_rs._tracing.tape import NotFusableError, Tape
 
 Function = Callable[[Any, jax.Array], jax.Array]
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 class Fused:
     """A function of the points, the coefficients and the tracers that it closed over."""
 
-    description: str
+    description: dict[str, Any]
     evaluate: Callable[..., jax.Array]
 
 
@@ -126,7 +126,7 @@ def _trace(function: Callable[..., Any], shapes: list[Shape]) -> tuple[Fused, li
         return jnp.asarray(jaxpr_as_fun(closed)(*arguments)[0])
 
     description = {"n_factors": n_factors, "tape": tape.describe(outputs)}
-    return Fused(json.dumps(description, separators=(",", ":")), evaluate), tracers
+    return Fused(description, evaluate), tracers
 
 
 def _inputs(ids: Sequence[int], shapes: Sequence[Shape]) -> list[Nodes]:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from skillmodels_rs._arguments import Shape
 from skillmodels_rs._tracing import scalar_rules
 from skillmodels_rs._tracing.nodes import (
     Ids,
     Nodes,
-    Shape,
     constants,
     elementwise,
     joined,

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from skillmodels_rs._arguments import Shape
 from skillmodels_rs._native import MAX_TAPE_LENGTH
 from skillmodels_rs._tracing.tape import NotFusableError, Tape
 
-Shape = tuple[int, ...]
 Ids = NDArray[np.intp]
 
 
