@@ -185,8 +185,7 @@ impl<T: Real> Likelihood<T> {
                     let precision = T::select(present, residual.precision, one);
                     squares += residual.square();
                     product = product * precision;
-                    (smallest, largest) =
-                        (-(-smallest).larger(-precision), largest.larger(precision));
+                    (smallest, largest) = (smallest.smaller(precision), largest.larger(precision));
                 }
                 logs += product.ln();
             }
@@ -251,7 +250,7 @@ impl<T: Real> Likelihood<T> {
                 for m in 0..n_mixtures {
                     // A sole weight must be exactly 1, as its changes can multiply a huge e².
                     let weight = self.weights[m] / total;
-                    let ratio = (-(-ratios[m]).larger(bar.constant(-LARGEST_LOG_RATIO))).exp();
+                    let ratio = ratios[m].smaller(bar.constant(LARGEST_LOG_RATIO)).exp();
                     self.weights_bar[m] += ((slope - next_slope) * ratio).only_if(moves);
                     self.carried[m] += (next_slope * (self.terms[m] - weight)).only_if(moves);
                     self.terms[m] = T::select(moves, weight, self.terms[m]);

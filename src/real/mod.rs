@@ -122,6 +122,12 @@ pub trait Real:
     fn larger(self, other: Self) -> Self {
         Self::select(other.less(self), self, other)
     }
+    /// A cheaper [`min`](Real::min), which may or may not pass on a NaN.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        -(-self).larger(-other)
+    }
     /// `1 / self`.
     #[inline(always)]
     fn recip(self) -> Self {
