@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from skillmodels import AnchoringSpec, ModelSpec
 from skillmodels.common.decorators import register_params
-from workloads import Overrides, Workload, complete_params, factor, kinked
+from workloads import Overrides, Workload, complete_params, factor, kinked, rounded
 
 Transition = str | Callable[..., jax.Array]
 
@@ -144,7 +144,7 @@ class Design:
         data = data.mask(gone | (rng.random(data.shape) < self.missing))
         for name in (*self.observed, *self.controls):
             data[name] = rng.normal(scale=0.7, size=len(data))
-        return data
+        return rounded(data)
 
 
 MODELS: dict[str, Design] = {

@@ -35,6 +35,12 @@ Workload = tuple[ModelSpec, pd.DataFrame, pd.DataFrame]
 Overrides = Mapping[tuple[str, str], float]
 
 
+def rounded(data: pd.DataFrame) -> pd.DataFrame:
+    """With the digits that skillmodels reads, so that all contenders get the same numbers."""
+    wide = data.select_dtypes(np.float64).columns
+    return data.astype(dict.fromkeys(wide, np.float32)).astype(dict.fromkeys(wide, np.float64))
+
+
 # ---- parameters ----------------------------------------------------------------
 
 
@@ -126,7 +132,7 @@ def factor(
 
 def _chs_data() -> pd.DataFrame:
     frame = pd.read_stata(DATA_DIR / "model2_simulated_data.dta")
-    return frame.set_index(["caseid", "period"])
+    return rounded(frame.set_index(["caseid", "period"]))
 
 
 def chs() -> Workload:
@@ -152,7 +158,7 @@ def chs_linear() -> Workload:
 
 
 def _cnlsy_data() -> pd.DataFrame:
-    return pd.read_csv(DATA_DIR / "cnlsy_7_9_11.csv").set_index(["caseid", "period"])
+    return rounded(pd.read_csv(DATA_DIR / "cnlsy_7_9_11.csv").set_index(["caseid", "period"]))
 
 
 def _cnlsy_factors() -> dict[str, FactorSpec]:
@@ -218,7 +224,7 @@ def _panel(
             noise = rng.normal(scale=0.6, size=(n, n_periods))
             columns[column] = (slope * states[:, :, k] + noise).ravel()
     index = pd.MultiIndex.from_product([range(n), range(n_periods)], names=["id", "period"])
-    return pd.DataFrame(columns, index=index)
+    return rounded(pd.DataFrame(columns, index=index))
 
 
 def _correlated(rng: np.random.Generator, n: int, k: int) -> np.ndarray:
@@ -310,7 +316,7 @@ def ageing(n: int = 1000) -> Workload:
     }
     index = pd.MultiIndex.from_product([range(n), range(n_periods)], names=["id", "period"])
     data = pd.DataFrame(columns, index=index)
-    data = data.mask(rng.random(data.shape) < 0.1)
+    data = rounded(data.mask(rng.random(data.shape) < 0.1))
     spec = ModelSpec(
         factors={
             name: factor(

@@ -11,7 +11,7 @@ from skillmodels import AnchoringSpec, CHSEstimationOptions, CorrectionSpec, Mod
 from skillmodels.common.decorators import register_params
 from skillmodels.common.params_index import get_params_index
 from skillmodels.common.process_model import process_model
-from workloads import NO_SEEDING, factor
+from workloads import NO_SEEDING, factor, rounded
 
 
 @register_params(params=["low", "high", "product"])
@@ -105,7 +105,7 @@ def from_design(design, spec=None):
     """The data have the outcomes "outcome" and "wage", whether or not the model reads them."""
     spec, data = spec or design.spec(), replace(design, anchored=True).simulate()
     data["wage"] = data["outcome"].to_numpy()[::-1] * 0.7 + 0.3
-    return Case(spec, data, random_params(spec, design.seed))
+    return Case(spec, rounded(data), random_params(spec, design.seed))
 
 
 def small(path="fused", n_obs=19, **design):

@@ -45,11 +45,11 @@ def soft_clipping(x, options):
 
 
 def panel(data, column, period):
-    """One value for each individual, rounded to float32. Periods count from zero."""
+    """One value for each individual. Periods count from zero."""
     ids, periods = (sorted(set(data.index.get_level_values(k))) for k in range(2))
     cells = dict(zip(data.index, data[column], strict=True))
     found = [cells.get((i, periods[period]), np.nan) for i in ids]
-    return pd.Series(found).to_numpy(np.float32).astype(float)
+    return pd.Series(found).to_numpy(float)
 
 
 def _vector(entries):

@@ -28,17 +28,17 @@ CLIPPING = {
 
 @each_entry
 @each_path
-def test_data_are_float32_and_non_finite_measurements_are_missing(entry, path):
+def test_data_keep_their_digits_and_non_finite_measurements_are_missing(entry, path):
     case = cases.small(path, n_observed=1, n_controls=1)
-    # At this level, float32 keeps three decimals. The parameters take the level out again.
+    # At this level, float32 would keep three decimals. The parameters take the level out again.
     data = case.data + 1e4 * case.data.columns.isin(["f0_m0", "x0", "z0"])
     data["x0"] = data["x0"] - 9e3
     levels = {("controls", t, "f0_m0", "constant"): 1e4 for t in range(3)}
     levels |= {k: 1e-4 for k in case.params.index if k[3] == "x0" or "z0" in k[3]}
     levels |= {k: 0.0 for k in case.params.index if k[3] == "z0 ** 2"}
-    cells = {(0, 0, "f0_m1"): np.inf, (1, 1, "f1_m0"): -np.inf, (2, 2, "f1_m1"): 1e39}
+    cells = {(0, 0, "f0_m1"): np.inf, (1, 1, "f1_m0"): -np.inf}
     case = case.with_data(data).with_values(levels).with_cells(cells)
-    with np.errstate(over="ignore"), differing():
+    with differing():
         assert_textbook(entry(case), case)
 
 
@@ -162,7 +162,7 @@ def test_periods_after_the_models_last_are_ignored():
 def _statsmodels_loglike(case, individual, component):
     """Of a model with the factors f0 to f2, `z0` observed, and the control `x0`."""
     value = case.params["value"].to_dict()
-    rows = case.data.loc[individual].astype(np.float32).astype(float)
+    rows = case.data.loc[individual]
     factors, names = ("f0", "f1", "f2"), [c for c in rows if "_m" in c]
     name, periods = f"mixture_{component}", range(len(rows))
 

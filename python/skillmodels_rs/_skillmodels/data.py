@@ -1,112 +1,142 @@
-"""From the user's DataFrame, through skillmodels' processing, to the filter's arrays."""
+"""Reading and checking the user's DataFrame, in float64."""
 
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from skillmodels.common.process_data import process_data
+import skillmodels
 
-from skillmodels_rs._filter.model import Data, Model
-from skillmodels_rs._filter.sample import last_measured
-
-
-def _clean(index: pd.MultiIndex) -> pd.MultiIndex:
-    columns = (pd.factorize(index.get_level_values(k), sort=True) for k in range(2))
-    (ids, id_labels), (periods, period_labels) = columns
-    return pd.MultiIndex([id_labels, period_labels], [ids, periods], names=index.names)
+from skillmodels_rs._skillmodels import layout
+from skillmodels_rs._skillmodels.panel import Floats, Mask, Panel, filled, is_followed
 
 
-def with_clean_index(data: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """skillmodels reads the index's codes, so its levels must be sorted and all in use.
-
-    Also returns why skillmodels is wrong on the index as it was.
-    """
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"`data` must be a DataFrame, but is a {type(data).__name__}.")
-    index = data.index
-    if index.nlevels != 2:
-        raise ValueError(
-            f"`data` must be indexed by individual and period, but has {index.nlevels} levels."
+def _numbers(frame: pd.DataFrame, name: str) -> Floats:
+    """A column, followed by the NaN to which the position −1 leads."""
+    column = frame[name]
+    if column.ndim != 1:
+        raise ValueError(f"`data` has more than one column {name!r}. Drop or rename the others.")
+    if column.dtype.kind in "biuf":
+        return np.append(column.to_numpy(np.float64, na_value=np.nan), np.nan)
+    problem = f"The column {name!r} of `data` must hold numbers, but has the type {column.dtype}"
+    if column.dtype.kind in "mMc":
+        raise ValueError(f"{problem}. Convert it to real numbers, such as years since some date.")
+    try:
+        return np.append(
+            np.where(column.isna(), np.nan, column.astype(object)).astype(float), np.nan
         )
-    if index.empty:
-        raise ValueError("`data` has no rows.")
-    if index.has_duplicates:
-        raise ValueError(
-            "`data` must have one row for each individual and period, but repeats "
-            f"{index[index.duplicated()].tolist()[0]}."
+    except (TypeError, ValueError) as error:
+        advice = (
+            "Use the codes in place of the labels, as `read_stata` does with "
+            "`convert_categoricals=False`."
+            if isinstance(column.dtype, pd.CategoricalDtype)
+            else "Replace such entries with numbers, or with NaN where they mean missing."
         )
-    cleaned = data.set_axis(_clean(index))
-    # skillmodels sorts the rows first, which can put the levels in order.
-    read = pd.DataFrame(index=index).sort_index().index
-    ids, periods = _clean(read).codes
-    same_order = np.array_equal(pd.factorize(read.codes[0], sort=True)[0], ids)
-    if same_order and np.array_equal(read.codes[1], periods):
-        return cleaned, []
-    return cleaned, [
-        "The index of `data` has unused or unordered levels. skillmodels-rs reads it as if "
-        "it were clean; skillmodels shifts the rows, so its results differ."
-    ]
+        raise ValueError(f"{problem} ({error}). {advice}") from None
 
 
-def process(data: pd.DataFrame, processed: Any) -> dict[str, Any]:
-    arrays: dict[str, Any] = process_data(
-        df=data,
-        has_endogenous_factors=processed.endogenous_factors_info.has_endogenous_factors,
-        labels=processed.labels,
-        update_info=processed.update_info,
-        anchoring_info=processed.anchoring,
-        purpose="estimation",
+def _updates(processed: Any) -> tuple[tuple[int, str], ...]:
+    """An anchoring update is named after its outcome and its factor, and reads the outcome."""
+    outcomes = {f"{outcome}_{f}": outcome for f, outcome in processed.anchoring.outcomes.items()}
+    return tuple((int(t), outcomes.get(name, name)) for t, name in processed.update_info.index)
+
+
+def _gather(frame: pd.DataFrame, processed: Any) -> Panel:
+    labels, info, updates = processed.labels, processed.update_info, _updates(processed)
+    controls, observed = labels.controls[1:], labels.observed_factors
+    # With endogenous factors, no transition leads to the last augmented period.
+    n_filtered = len(labels.aug_periods) - processed.endogenous_factors_info.has_endogenous_factors
+    period_of = np.array([labels.aug_periods_to_periods[t] for t in range(n_filtered)])
+    measured = period_of[info.index.get_level_values(0)[info["purpose"] == "measurement"].tolist()]
+    found = layout.locate(frame.index, [t in measured for t in labels.periods])
+
+    updates_of = defaultdict(list)
+    for k, (t, name) in enumerate(updates):
+        updates_of[name].append((k, period_of[t]))
+    if absent := [x for x in dict.fromkeys([*updates_of, *controls, *observed]) if x not in frame]:
+        raise ValueError(f"The model uses variables that are missing from `data`: {absent}.")
+    rows, measurements = found.rows.T.copy(), np.empty((len(updates), len(found.ids)))
+    for name, places in updates_of.items():
+        column = _numbers(frame, name)
+        column[np.isinf(column)] = np.nan
+        for k, period in places:
+            column.take(rows[period], out=measurements[k], mode="wrap")
+    return Panel(
+        *found,
+        index=frame.index.copy(deep=True),
+        period_of=period_of,
+        updates=updates,
+        measurements=measurements,
+        controls={name: _numbers(frame, name).take(rows) for name in controls},
+        observed_factors={name: _numbers(frame, name).take(rows) for name in observed},
+        is_dropped=np.zeros((n_filtered, len(found.ids)), bool),
     )
-    return arrays
 
 
-def by_individual(arrays: dict[str, Any], model: Model) -> Data:
-    """Views, still in float32."""
-    measurements, controls, observed = (np.asarray(arrays[name]) for name in Data._fields)
-    controls, observed = controls[: model.n_periods], observed[: model.n_periods - 1]
-    return Data(*(array.swapaxes(0, 1) for array in (measurements, controls, observed)))
+def _unusable_variables(panel: Panel, is_measured: Mask) -> Iterator[str]:
+    is_constant = np.fmin.reduce(panel.measurements, 1) == np.fmax.reduce(panel.measurements, 1)
+    for k in np.flatnonzero(is_constant):
+        t, name = panel.updates[k]
+        where = panel.name_of_period(panel.period_of[t])
+        yield f"The measurement {name!r} has no variance in {where}. Remove it from that period."
+    needs_controls = panel.by_period(is_measured).any(axis=1)
+    for name, table in panel.controls.items():
+        for period in np.flatnonzero(np.isnan(table).all(axis=1) & needs_controls).tolist():
+            where = panel.name_of_period(period)
+            yield f"The control {name!r} is missing for everyone in {where}. Fill it in."
+    for name, table in panel.observed_factors.items():
+        if len(gaps := np.argwhere(np.isnan(table))):
+            yield (
+                f"The observed factor {name!r} has missing values in {len(gaps)} rows, first in "
+                f"{panel.name_of_row(*gaps[0])}. It needs one for every individual and period."
+            )
 
 
-def _spreads_missing_factors(model: Model) -> bool:
-    """Whether the predict gives NaN where the observed factors are NaN."""
-    n, n_all = len(model.dynamics.latent_factors), model.dynamics.n_all_factors
-    states, _ = model.dynamics(
-        np.ones((2, 1, n)),
-        np.zeros((2, 1, n, n)),
-        model.sigma_scaling_factor,
-        model.sigma_weights,
-        {key: np.full(length, 0.5) for key, length in model.dynamics.lengths.items()},
-        np.ones(n),
-        np.ones((2, n_all)),
-        np.zeros((2, n_all)),
-        np.outer([1, np.nan], np.ones(n_all - n)),
+def _drop_rows_without_controls(panel: Panel, is_measured: Mask) -> None:
+    """skillmodels' rule: where a control is missing, so are the measurements."""
+    for table in panel.controls.values():
+        panel.is_dropped[np.isnan(table)[panel.period_of] & is_measured] = True
+    if not len(dropped := np.argwhere(panel.by_period(panel.is_dropped).T)):
+        return
+    for (t, _), row in zip(panel.updates, panel.measurements, strict=True):
+        row[panel.is_dropped[t]] = np.nan
+    packages = Path(__file__).parents[1], Path(skillmodels.__file__).parent
+    examples = ", ".join(panel.name_of_row(period, i) for i, period in dropped[:3].tolist())
+    warnings.warn(
+        f"Set measurements to NaN where a control is missing. Rows affected: {len(dropped)}, "
+        f"such as {examples}.",
+        stacklevel=2,
+        skip_file_prefixes=(*(f"{package}{os.sep}" for package in packages), "<@beartype"),
     )
-    return bool((np.isfinite(states[0]) & np.isnan(states[1])).any())
 
 
-def without_gaps(arrays: Data, model: Model, data: pd.DataFrame, processed: Any) -> Data:
-    """skillmodels blanks the observed factors of a row that lacks a control.
+def _remove_infinities(panel: Panel, columns: dict[str, Floats], is_read: Mask) -> None:
+    """They are an error where the filter reads them. Elsewhere any number will do."""
+    for name, table in columns.items():
+        if not (is_infinite := np.isinf(table)).any():
+            continue
+        if len(read := np.argwhere(is_infinite & panel.by_period(is_read))):
+            raise ValueError(
+                f"The column {name!r} of `data` is infinite in {len(read)} rows, first in "
+                f"{panel.name_of_row(*read[0])}. Give it finite values, or drop those individuals."
+            )
+        table[is_infinite] = filled(table, ~np.isfinite(table), axis=1)[is_infinite]
 
-    Before a later measurement that is an error. After the last one any number will do,
-    and unlike NaN it leaves the gradient finite.
-    """
-    observed = arrays.observed_factors
-    blank = np.isnan(observed)
-    if not blank.any() or not _spreads_missing_factors(model):
-        return arrays
-    is_read = np.arange(model.n_periods - 1) < last_measured(model, arrays)[:, None]
-    if len(spoiled := np.argwhere(blank.any(axis=2) & is_read)):
-        labels = processed.labels
-        rows = {(row, labels.aug_periods_to_periods[aug_period]) for row, aug_period in spoiled}
-        row, period = min(rows)
-        ids, periods = data.index.levels
-        case = data.loc[[(ids[row], periods[period])]]
-        missing = [name for name in labels.controls[1:] if case[name].isna().any()]
-        raise ValueError(
-            f"`data` lacks the controls {missing} in period {periods[period]} for "
-            f"individual {ids[row]}. skillmodels then drops that row's observed "
-            f"factors, which the transition needs. Rows affected: {len(rows)}. Fill "
-            "in the controls, or set those rows' measurements to NaN."
-        )
-    known = np.take_along_axis(observed, blank.argmin(axis=0)[None], axis=0)
-    return arrays._replace(observed_factors=np.where(blank, known, observed))
+
+def read(frame: pd.DataFrame, processed: Any) -> Panel:
+    """Check and copy what skillmodels' processed model uses of `frame`."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"`data` must be a DataFrame, but is a {type(frame).__name__}.")
+    panel = _gather(frame, processed)
+    is_measured = panel.is_measured()
+    if problems := list(_unusable_variables(panel, is_measured)):
+        raise ValueError("\n- ".join(["The model cannot use `data`.", *problems]))
+    _drop_rows_without_controls(panel, is_measured)
+    is_measured &= ~panel.is_dropped
+    _remove_infinities(panel, panel.controls, is_measured)
+    _remove_infinities(panel, panel.observed_factors, is_followed(is_measured))
+    return panel

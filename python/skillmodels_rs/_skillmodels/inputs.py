@@ -65,7 +65,7 @@ def with_our_likelihood(
     # The constraints, the template and the start values stay skillmodels'.
     build = original.get_maximization_inputs(
         process_model=lambda _: likelihood.processed,
-        process_data=lambda **_: likelihood.arrays,
+        process_data=lambda **_: dict.fromkeys(Data._fields),
         create_parsing_info=lambda **_: None,
         calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
         _partial_some_log_likelihood=lambda fun, **_: fun,

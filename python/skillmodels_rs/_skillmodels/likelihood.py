@@ -1,6 +1,7 @@
 """The likelihood of one model and data set, as functions of a `params` DataFrame."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from skillmodels.common.state_ranges import create_state_ranges
 
 from skillmodels_rs._filter import stepwise
 from skillmodels_rs._filter.sample import Sample
-from skillmodels_rs._skillmodels import data as data_processing
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels import predict
+from skillmodels_rs._skillmodels.data import read
+from skillmodels_rs._skillmodels.panel import without_gaps
 
 Vector = NDArray[np.float64]
 
@@ -42,20 +44,38 @@ class Likelihood:
             options or CHSEstimationOptions(),
             mesh,
         )
-        self.processed = processed = predict.process(spec)
-        self.data, index_differences = data_processing.with_clean_index(data)
+        processed = self.processed
         model_processing.check(spec, processed)
-        self.differences = model_processing.differences(spec, processed) + index_differences
         self.index = model_processing.params_index(processed)
-        self.model = model = model_processing.build(spec, processed, self.index, self.options)
-        self.arrays = data_processing.process(self.data, processed)
-        self._rows = data_processing.by_individual(self.arrays, model)
-        self.rows = data_processing.without_gaps(self._rows, model, self.data, processed)
-        self.sample = Sample(model, self.rows, mesh)
+        self.model = model_processing.build(spec, processed, self.index, self.options)
+        self.panel = read(data, processed)
+        self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
+        self._observed = without_gaps(self.panel, self.model)
+        self._load()
+
+    def _load(self) -> None:
+        self._rows = self.panel.arrays()
+        self.rows = self._rows._replace(observed_factors=self._observed)
+        self.sample = Sample(self.model, self.rows, self._mesh)
         self._last_read = self.index, np.arange(len(self.index))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Likelihood, (self.spec, self.data, self.options, self._mesh)
+    def __getstate__(self) -> dict[str, Any]:
+        kept = "spec", "options", "_mesh", "index", "model", "panel", "differences", "_observed"
+        return {name: getattr(self, name) for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load()
+
+    @cached_property
+    def processed(self) -> Any:
+        """skillmodels' view of the model, which does not pickle."""
+        return predict.process(self.spec)
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The data as a frame that skillmodels reads rightly."""
+        return self.panel.frame()
 
     def vector(self, params: pd.DataFrame) -> Vector:
         """The values in the template's order."""
