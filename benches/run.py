@@ -19,6 +19,7 @@ DEFAULT_SECTIONS = (
     "memory",
     "likelihood",
     "interfaces",
+    "reading",
     "limits",
     "fit",
 )

@@ -14,6 +14,9 @@ import skillmodels
 from skillmodels_rs._skillmodels import layout
 from skillmodels_rs._skillmodels.panel import Floats, Mask, Panel, filled, is_followed
 
+# Individuals to gather at once, so that their rows stay in cache from one period to the next.
+_BLOCK = 2048
+
 
 def _numbers(frame: pd.DataFrame, name: str) -> Floats:
     """A column, followed by the NaN to which the position −1 leads."""
@@ -63,8 +66,10 @@ def _gather(frame: pd.DataFrame, processed: Any) -> Panel:
     for name, places in updates_of.items():
         column = _numbers(frame, name)
         column[np.isinf(column)] = np.nan
-        for k, period in places:
-            column.take(rows[period], out=measurements[k], mode="wrap")
+        targets, periods = map(list, zip(*places, strict=True))
+        for start in range(0, len(found.ids), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            measurements[targets, block] = column.take(rows[periods, block])
     return Panel(
         *found,
         index=frame.index.copy(deep=True),
