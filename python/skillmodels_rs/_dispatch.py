@@ -1,6 +1,5 @@
 """Sends a call to the native code: NumPy arrays directly, and JAX arrays through XLA."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,19 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skillmodels_rs import _primitive
+from skillmodels_rs import _fork, _primitive
 from skillmodels_rs._arguments import Array
 from skillmodels_rs._kernel import Kernel
-
-_IMPORTING_PROCESS = os.getpid()
 
 
 def require_jax() -> None:
     """Raise an error where a computation in JAX would hang."""
-    if os.getpid() != _IMPORTING_PROCESS:
+    if _fork.jax_is_inherited():
         raise RuntimeError(
-            "This call needs JAX, which cannot compute in a forked process. Start the "
-            'workers with `multiprocessing.get_context("spawn")`.'
+            "This call needs JAX, which cannot compute in a forked process once its parent "
+            "has started JAX or imported skillmodels. That includes a forkserver's workers. "
+            'Start the workers with `multiprocessing.get_context("spawn")`, or use joblib.'
         )
 
 

@@ -16,32 +16,21 @@ if TYPE_CHECKING:
     from skillmodels import CHSEstimationOptions, ModelSpec
 
 
-class _Acceleration(AbstractContextManager[None]):
-    def __init__(self, predict_only: bool) -> None:
-        from skillmodels_rs._skillmodels import swaps
-
-        self._switch = swaps.switch
-        self._previous = swaps.switch("predict" if predict_only else "likelihood")
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._switch(self._previous)
-
-
 def accelerate(predict_only: bool = False) -> AbstractContextManager[None]:
     """Make skillmodels' CHS estimator use our filter, from now on.
 
     In a `with` statement, the swap ends with the block. Functions that were built during
-    it stay accelerated, and others never are.
+    it stay accelerated, and others never are. The swap also holds in the work that joblib,
+    `multiprocessing` and `concurrent.futures` send to other processes.
 
     Args:
         predict_only: Swap only the predict step, and keep the rest of skillmodels' filter.
     """
     if not isinstance(predict_only, bool):
         raise TypeError("`predict_only` must be True or False.")
-    return _Acceleration(predict_only)
+    from skillmodels_rs import _modes, _workers  # noqa: F401
+
+    return _modes.Token("predict" if predict_only else "likelihood")
 
 
 def make_predict(model_spec: ModelSpec) -> Callable[..., tuple[Any, Any]]:
@@ -80,7 +69,12 @@ def get_maximization_inputs(
     from skillmodels_rs._skillmodels import inputs
 
     return inputs.with_our_likelihood(
-        model_spec, data, split_dataset, chs_options, fixed_params, mesh
+        model_spec,
+        data,
+        split_dataset,
+        chs_options=chs_options,
+        fixed_params=fixed_params,
+        mesh=mesh,
     )
 
 
@@ -107,6 +101,6 @@ def compare(
     chs_options: CHSEstimationOptions | None = None,
 ) -> Comparison:
     """Evaluate and time our likelihood and skillmodels' own. Print the result."""
-    from skillmodels_rs._skillmodels import verify
+    from skillmodels_rs._skillmodels import compare
 
-    return verify.compare(model_spec, data, params, chs_options)
+    return compare.report(model_spec, data, params, chs_options)

@@ -1,14 +1,19 @@
-"""When `accelerate` is in force, and what it does with a skillmodels that it does not know."""
+"""When `accelerate` is in force, and what its entry points accept."""
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import cases
-import jax.numpy as jnp
+import estimagic
 import pandas as pd
 import pytest
 import skillmodels
 import skillmodels_rs
-from checks import assert_close, assert_mentions
+from checks import assert_close
 from entries import (
     accelerated,
     assert_textbook,
@@ -21,7 +26,7 @@ from entries import (
 from skillmodels import get_maximization_inputs as imported_early
 from skillmodels.chs import estimate, kalman_filters, likelihood
 from skillmodels.common import individual_states
-from skillmodels_rs._skillmodels import swaps
+from skillmodels_rs import _modes, _skillmodels
 
 CASE = cases.small("linear")
 
@@ -33,7 +38,7 @@ class ReachedError(Exception):
 @pytest.fixture(autouse=True)
 def _undone_afterwards():
     yield
-    swaps.switch("off")
+    _modes._remove(lambda _: True)
 
 
 @pytest.fixture
@@ -127,6 +132,18 @@ def test_template_and_constraints_are_skillmodels(entry):
     assert_textbook(actual, case)
 
 
+@pytest.mark.filterwarnings("ignore:indexing past lexsort depth", "ignore:Set measurements to NaN")
+@pytest.mark.parametrize(
+    "change",
+    [lambda spec: cases.anchored(spec, {"f1": "wage"}), partial(cases.endogenous, corrected=True)],
+)
+def test_spearman_start_values_are_skillmodels(change):
+    case = cases.small(n_obs=200, n_observed=1, n_controls=1, n_mixtures=2, attrition=0.1)
+    case = case.with_spec(change(case.spec)).with_options(start_params_strategy="spearman")
+    actual, expected = (entry(case)["params_template"] for entry in (ours, theirs))
+    pd.testing.assert_frame_equal(actual, expected, check_exact=True)
+
+
 @each_entry
 def test_bad_params(entry):
     inputs, params = entry(CASE), CASE.params
@@ -193,39 +210,68 @@ def test_mode_must_be_a_boolean(mode):
     assert mode() == "off"
 
 
-def test_untested_version_is_trusted_if_it_agrees(monkeypatch):
-    monkeypatch.setattr(skillmodels, "__version__", "9.0", raising=False)
-    case = cases.small("linear", n_obs=300, attrition=0.2)
-    with quick_compiles():
-        assert_textbook(accelerated(case), case)
+def test_blocks_that_overlap_in_threads_end_in_any_order(mode):
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        blocks = {first: ExitStack(), second: ExitStack()}
+
+        def begin(thread, **how):
+            block = blocks[thread]
+            thread.submit(lambda: block.enter_context(skillmodels_rs.accelerate(**how))).result()
+
+        def end(thread):
+            thread.submit(blocks[thread].close).result()
+
+        for early, late, left in ((first, second, "predict"), (second, first, "likelihood")):
+            begin(first)
+            begin(second, predict_only=True)
+            end(early)
+            assert mode() == left
+            end(late)
+            assert mode() == "off"
+
+        # Another thread's bare call is no part of the block.
+        begin(first, predict_only=True)
+        second.submit(skillmodels_rs.accelerate).result()
+        end(first)
+        assert mode() == "likelihood"
 
 
-def test_untested_version_is_refused_if_its_likelihood_changed(monkeypatch):
-    clip = likelihood.soft_clipping
-    monkeypatch.setattr(likelihood, "soft_clipping", lambda **x: clip(**x) * (1 + 1e-6))
-    assert_textbook(ours(CASE), CASE)
-    monkeypatch.setattr(skillmodels, "__version__", "9.0", raising=False)
-    with pytest.raises(RuntimeError, match="differ") as error, quick_compiles():
-        accelerated(CASE)
-    assert_mentions(error, "9.0", "predict_only")
+def test_swapped_function_keeps_its_signature():
+    before = inspect.signature(imported_early)
+    with skillmodels_rs.accelerate():
+        assert inspect.signature(imported_early) == before
+        with pytest.raises(TypeError, match="typo"):
+            theirs(CASE, typo=1)
+        assert_textbook(imported_early(CASE.spec, CASE.data, 2, chs_options=CASE.options), CASE)
+    assert inspect.signature(imported_early) == before
 
 
-def test_unknown_predict_argument_is_an_error(monkeypatch):
-    predict = likelihood._one_arg_predict
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_warning_points_at_the_users_line(monkeypatch, separator):
+    monkeypatch.setattr(_skillmodels, "os", SimpleNamespace(sep=separator))
+    package = Path(skillmodels.__file__).parent
+    in_skillmodels = compile("warn('Note', RuntimeWarning)", f"{package}{separator}x.py", "exec")
+    # Our own file's name has this system's separator.
+    warn = _skillmodels.warn
+    name = f"{Path(skillmodels_rs.__file__).parent}{separator}y.py"
+    monkeypatch.setattr(warn, "__code__", warn.__code__.replace(co_filename=name))
+    with pytest.warns(RuntimeWarning, match="Note") as caught:
+        exec(in_skillmodels, {"warn": warn})
+    assert caught[0].filename == __file__
 
-    def with_new_argument(kwargs, predict_func):
-        return predict(kwargs | {"is_observed": jnp.ones(1)}, predict_func)
 
-    monkeypatch.setattr(likelihood, "_one_arg_predict", with_new_argument)
-    with pytest.raises(TypeError, match="is_observed"):
-        with_our_predict(CASE)["loglike"](CASE.params)
-
-
-def test_unknown_parameter_of_get_maximization_inputs_is_an_error(monkeypatch, mode):
-    monkeypatch.setattr(swaps, "_PARAMETERS", [*swaps._PARAMETERS, "weights"])
-    with pytest.raises(RuntimeError, match="weights"):
-        skillmodels_rs.accelerate()
-    assert mode() == "off"
+@pytest.mark.parametrize(
+    "result",
+    [
+        SimpleNamespace(),
+        SimpleNamespace(_converter=SimpleNamespace(params_from_internal=len)),
+        SimpleNamespace(_converter=SimpleNamespace(params_from_internal=lambda x: x)),
+    ],
+)
+def test_a_fit_survives_changes_in_optimagics_private_parts(monkeypatch, result):
+    monkeypatch.setattr(estimagic, "estimate_ml", lambda **_: result)
+    with skillmodels_rs.accelerate():
+        assert estimate.estimate_ml(loglike=len) is result
 
 
 def test_functions_of_two_set_ups_do_not_mix():

@@ -1,10 +1,12 @@
 """estimagic's `estimate_ml`, without the costs that dominate once the filter is fast."""
 
+import contextlib
 import inspect
 from dataclasses import replace
 from typing import Any
 
 import estimagic
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from skillmodels_rs._skillmodels.likelihood import Likelihood
@@ -12,13 +14,11 @@ from skillmodels_rs._skillmodels.likelihood import Likelihood
 _JACOBIAN_OPTIONS = frozenset({"jacobian", "jacobian_numdiff_options", "numdiff_options"})
 
 
-def _without_needless_frames(converter: Any) -> Any:
+def _without_needless_frames(result: Any) -> Any:
     """Standard errors convert 10,000 draws to flat vectors. optimagic also builds a DataFrame
     of each and drops it, which takes longer than a whole fit."""
-    convert = converter.params_from_internal
+    convert = result._converter.params_from_internal
     parts = inspect.getclosurevars(convert).nonlocals
-    if not parts.keys() >= {"scale_converter", "space_converter"}:
-        return converter
     scale, space = parts["scale_converter"], parts["space_converter"]
 
     # A local function is pickled whole, so a stored result opens without this package.
@@ -27,7 +27,11 @@ def _without_needless_frames(converter: Any) -> Any:
             return space.params_from_internal(scale.params_from_internal(x))
         return convert(x, return_type)
 
-    return replace(converter, params_from_internal=from_internal)
+    x = result._internal_estimates.values
+    if not np.array_equal(from_internal(x, "flat"), convert(x, "flat")):
+        return result
+    converter = replace(result._converter, params_from_internal=from_internal)
+    return replace(result, _converter=converter)
 
 
 def estimate_ml(*, loglike: Any, **arguments: Any) -> Any:
@@ -37,4 +41,7 @@ def estimate_ml(*, loglike: Any, **arguments: Any) -> Any:
     # After each of the optimiser's small products, BLAS threads spin on the filter's cores.
     with threadpool_limits(1, user_api="blas"):
         result = estimagic.estimate_ml(loglike=loglike, **arguments)
-    return replace(result, _converter=_without_needless_frames(result._converter))
+    # The shortcut reads optimagic's private parts. No change in them may lose the fit.
+    with contextlib.suppress(Exception):
+        result = _without_needless_frames(result)
+    return result

@@ -1,25 +1,42 @@
 """`get_maximization_inputs` with our predict, or with our whole likelihood."""
 
+import contextlib
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
-from skillmodels.chs import maximization_inputs
 
-from skillmodels_rs import _arguments
+from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._filter.model import Data
-from skillmodels_rs._skillmodels import TESTED_VERSIONS, original, predict, verify, version, warn
+from skillmodels_rs._skillmodels import (
+    ADVICE,
+    TESTED_VERSIONS,
+    known,
+    original,
+    predict,
+    predict_only,
+    verify,
+    version,
+    warn,
+)
+from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.likelihood import Likelihood
-from skillmodels_rs._skillmodels.model import check_sigma_points_scale
 
 _FUNCTIONS = "loglike", "loglikeobs", "debug_loglike", "loglike_and_gradient", "scores"
 
 
+def _require_jax_for_control_functions(spec: ModelSpec) -> None:
+    """skillmodels computes with JAX as it builds one."""
+    if isinstance(spec, ModelSpec) and any(f.correction for f in spec.factors.values()):
+        _dispatch.require_jax()
+
+
 def make_predict(spec: ModelSpec) -> predict.Predict:
+    _require_jax_for_control_functions(spec)
     processed = predict.process(spec)
     for message in predict.differences(spec, processed):
         warn(message)
@@ -27,32 +44,77 @@ def make_predict(spec: ModelSpec) -> predict.Predict:
 
 
 def with_our_predict(model_spec: ModelSpec, **arguments: Any) -> dict[str, Any]:
-    check_sigma_points_scale(arguments["chs_options"] or CHSEstimationOptions())
-    ours = make_predict(model_spec)
-
-    def bind(**own: Any) -> Callable[..., Any]:
-        function = maximization_inputs._partial_some_log_likelihood(**own)
-        if "predict_func" not in function.keywords:
-            raise RuntimeError("skillmodels-rs cannot find this version's predict step.")
-        return partial(function, predict_func=ours)
-
-    build = original.get_maximization_inputs(_partial_some_log_likelihood=bind)
-    return build(model_spec, **arguments)
+    _dispatch.require_jax()
+    differences = predict.differences(model_spec, predict.process(model_spec))
+    if version() not in TESTED_VERSIONS and (found := verify.our_predict(model_spec, **arguments)):
+        raise RuntimeError(" ".join([_untested(found), *differences, ADVICE]))
+    for message in differences:
+        warn(message)
+    return predict_only.build(model_spec, **arguments)
 
 
-def _likelihood(*arguments: Any) -> Likelihood:
-    likelihood = Likelihood(*arguments)
-    if version() not in TESTED_VERSIONS:
-        verify.on_a_few_individuals(likelihood)
+def _untested(difference: str) -> str:
+    return f"skillmodels-rs has not been tested with skillmodels {version()}, and {difference}."
+
+
+def _refusal(reason: str, model_spec: ModelSpec, **arguments: Any) -> RuntimeError:
+    """Recommends the swap of the predict alone only after it has worked on this very call."""
+    sentences = [reason, ADVICE]
+    with contextlib.suppress(Exception):
+        _dispatch.require_jax()
+        processed = predict.process(model_spec)
+        model_processing.check(model_spec, processed)
+        # That mode would keep the faults which skillmodels has on this model.
+        if differences := model_processing.differences(model_spec, processed):
+            sentences[1:1] = differences
+        elif verify.our_predict(model_spec, **arguments) is None:
+            sentences.append(
+                "skillmodels' own functions under `accelerate(predict_only=True)` also work "
+                "for this model and these data."
+            )
+    return RuntimeError(" ".join(sentences))
+
+
+def _refuse_unknown(model_spec: ModelSpec, **arguments: Any) -> None:
+    fields = known.unknown_fields(model_spec, arguments["chs_options"])
+    if unknown := fields + known.unknown_arguments(arguments):
+        reason = f"skillmodels-rs does not know {' or '.join(unknown)} of skillmodels {version()}."
+        raise _refusal(reason, model_spec, **arguments)
+
+
+def _likelihood(
+    spec: ModelSpec,
+    data: pd.DataFrame,
+    options: CHSEstimationOptions | None,
+    mesh: Mesh | None = None,
+) -> Likelihood:
+    _refuse_unknown(spec, data=data, chs_options=options)
+    _require_jax_for_control_functions(spec)
+    likelihood = Likelihood(spec, data, options, mesh)
+    if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
+        raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
         warn(message)
     return likelihood
+
+
+def _as_skillmodels_reads(likelihood: Likelihood) -> dict[str, Any]:
+    """What `process_data` returns, but without JAX, so that it works after a fork."""
+    arrays = likelihood.panel.arrays()._asdict()
+    return {name: x.swapaxes(0, 1).astype(np.float32, order="C") for name, x in arrays.items()}
+
+
+def in_place_of_skillmodels(**arguments: Any) -> dict[str, Any]:
+    """Takes whichever arguments this version's `get_maximization_inputs` has."""
+    _refuse_unknown(**arguments)
+    return with_our_likelihood(**arguments)
 
 
 def with_our_likelihood(
     model_spec: ModelSpec,
     data: pd.DataFrame,
     split_dataset: int,
+    *,
     chs_options: CHSEstimationOptions | None,
     fixed_params: pd.DataFrame | None,
     mesh: Mesh | None = None,
@@ -62,6 +124,8 @@ def with_our_likelihood(
     if not isinstance(fixed_params, pd.DataFrame | None):
         raise TypeError("`fixed_params` must be a DataFrame or None.")
     likelihood = _likelihood(model_spec, data, chs_options, mesh)
+    if likelihood.options.start_params_strategy == "amn":
+        _dispatch.require_jax()
     # The constraints, the template and the start values stay skillmodels'.
     build = original.get_maximization_inputs(
         process_model=lambda _: likelihood.processed,
@@ -69,15 +133,21 @@ def with_our_likelihood(
         create_parsing_info=lambda **_: None,
         calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
         _partial_some_log_likelihood=lambda fun, **_: fun,
+        get_spearman_start_params=original.get_spearman_start_params(
+            process_data=lambda **_: _as_skillmodels_reads(likelihood)
+        ),
     )
-    inputs = build(model_spec, likelihood.data, chs_options=chs_options, fixed_params=fixed_params)
+    inputs: dict[str, Any] = build(
+        model_spec, likelihood.data, chs_options=chs_options, fixed_params=fixed_params
+    )
     return inputs | {name: getattr(likelihood, name) for name in _FUNCTIONS}
 
 
 def make_loglikeobs(
     spec: ModelSpec, data: pd.DataFrame, options: CHSEstimationOptions | None
 ) -> Callable[[Any], jax.Array]:
-    # The caller may be under `jit`, and skillmodels processes the data with JAX.
+    _dispatch.require_jax()
+    # The caller may be under `jit`, and skillmodels processes the model with JAX.
     with jax.core.eval_context():
         likelihood = _likelihood(spec, data, options)
         rows = Data(*(jax.device_put(_arguments.array("data", x)) for x in likelihood.rows))

@@ -1,24 +1,46 @@
-"""skillmodels' own `get_maximization_inputs`, whether or not it has been swapped."""
+"""skillmodels' own functions, whether or not they have been swapped."""
 
 import inspect
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from skillmodels.amn import start_values
 from skillmodels.chs import maximization_inputs
 
-# The function inside skillmodels' type checks, which every imported name leads to.
-FUNCTION = inspect.unwrap(maximization_inputs.get_maximization_inputs)
-CODE = FUNCTION.__code__
+from skillmodels_rs._skillmodels import ADVICE
 
 
-def get_maximization_inputs(**replaced: Any) -> Callable[..., dict[str, Any]]:
-    """A copy that sees the `replaced` names in place of its module's own."""
-    if unknown := sorted(replaced.keys() - set(CODE.co_names)):
-        raise RuntimeError(
-            f"This version of skillmodels does not call {unknown}, so skillmodels-rs cannot "
-            "accelerate it. Upgrade skillmodels-rs, or install skillmodels 0.1.2."
-        )
-    function = FunctionType(CODE, FUNCTION.__globals__ | replaced, None, FUNCTION.__defaults__)
-    function.__kwdefaults__ = FUNCTION.__kwdefaults__
-    return function
+class Original:
+    """A function inside skillmodels' type checks, which every imported name leads to."""
+
+    def __init__(self, public: Callable[..., Any]) -> None:
+        self.function = inspect.unwrap(public)
+        self.code = self.function.__code__
+        self.signature = inspect.signature(self.function)
+
+    def __call__(self, **replaced: Any) -> Callable[..., Any]:
+        """A copy that sees the `replaced` names in place of its module's own."""
+        if unknown := sorted(replaced.keys() - set(self.code.co_names)):
+            raise RuntimeError(
+                f"This version of skillmodels does not call {unknown}, so skillmodels-rs "
+                f"cannot accelerate it. {ADVICE}"
+            )
+        function = self.function
+        copy = FunctionType(self.code, function.__globals__ | replaced, None, function.__defaults__)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
+
+    def by_name(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """A call's arguments as keywords, with skillmodels' defaults for the others."""
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                arguments |= arguments.pop(name)
+        return arguments
+
+
+get_maximization_inputs = Original(maximization_inputs.get_maximization_inputs)
+get_spearman_start_params = Original(start_values.get_spearman_start_params)

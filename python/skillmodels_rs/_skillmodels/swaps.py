@@ -1,76 +1,84 @@
-"""What `accelerate` replaces in skillmodels, and how it puts it back."""
+"""What each mode of `accelerate` replaces in skillmodels, and how it is put back."""
 
-import inspect
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
-from skillmodels import CHSEstimationOptions, ModelSpec
+from skillmodels import ModelSpec
 from skillmodels.chs import estimate
 from skillmodels.common import individual_states
 from skillmodels.common.anchoring import anchor_states_df
 
-from skillmodels_rs._skillmodels import estimation, inputs, original
+from skillmodels_rs import _dispatch
+from skillmodels_rs._skillmodels import estimation, inputs, original, verify
 
-Mode = Literal["off", "predict", "likelihood"]
+OFF = "off"
 
-_mode: Mode = "off"
-
-
-def _entry(
-    model_spec: Any,
-    data: Any,
-    split_dataset: Any = 1,
-    *,
-    chs_options: Any = None,
-    fixed_params: Any = None,
-) -> Any:
-    # This body runs as skillmodels' function, with the globals of its module.
-    arguments = dict(locals())
-    from skillmodels_rs._skillmodels import swaps
-
-    return swaps.build(**arguments)
+_mode = OFF
 
 
-def build(**arguments: Any) -> dict[str, Any]:
-    function = inputs.with_our_predict if _mode == "predict" else inputs.with_our_likelihood
-    return function(**arguments)
-
-
-def _inputs_for_states(model_spec: ModelSpec, data: pd.DataFrame) -> dict[str, Any]:
-    options = CHSEstimationOptions(start_params_strategy="none")
-    return inputs.with_our_likelihood(model_spec, data, 1, options, None)
+def _inputs_for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """The states need no start values, which are slow to find."""
+    arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
+    arguments["chs_options"] = verify.without_start_values(arguments["chs_options"])
+    return inputs.in_place_of_skillmodels(**arguments)
 
 
 def _anchor_each_factor(*, model_spec: ModelSpec, **arguments: Any) -> pd.DataFrame:
     """skillmodels is right if the outcomes are in the factors' order."""
+    _dispatch.require_jax()
     if anchoring := model_spec.anchoring:
         outcomes = {f: anchoring.outcomes[f] for f in model_spec.factors if f in anchoring.outcomes}
         model_spec = model_spec.with_anchoring(replace(anchoring, outcomes=outcomes))
     return anchor_states_df(model_spec=model_spec, **arguments)
 
 
-_REPLACEMENTS = {
-    (estimate, "estimate_ml"): estimation.estimate_ml,
-    (individual_states, "get_maximization_inputs"): _inputs_for_states,
-    (individual_states, "anchor_states_df"): _anchor_each_factor,
+# For each mode, what runs in a public function's place. It gets all arguments by name.
+_BODIES: dict[original.Original, dict[str, Callable[..., Any]]] = {
+    original.get_maximization_inputs: {
+        "predict": inputs.with_our_predict,
+        "likelihood": inputs.in_place_of_skillmodels,
+    },
 }
-_ORIGINALS = {place: getattr(*place) for place in _REPLACEMENTS}
-_PARAMETERS = list(inspect.signature(original.FUNCTION).parameters)
+# For each mode, what one of skillmodels' modules sees under a name.
+_NAMES: dict[tuple[Any, str], dict[str, Callable[..., Any]]] = {
+    (estimate, "estimate_ml"): {"likelihood": estimation.estimate_ml},
+    (individual_states, "get_maximization_inputs"): {"likelihood": _inputs_for_states},
+    (individual_states, "anchor_states_df"): {"likelihood": _anchor_each_factor},
+}
+_OWN_VALUES = {place: getattr(*place) for place in _NAMES}
 
 
-def switch(mode: Mode) -> Mode:
-    """Returns the mode that was in force."""
+def _entry(*args: Any, **kwargs: Any) -> Any:
+    # This code runs as one of skillmodels' functions, with its name and its globals.
+    import sys
+
+    from skillmodels_rs._skillmodels import swaps
+
+    return swaps.run(sys._getframe().f_code.co_name, args, kwargs)
+
+
+def run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    (swapped,) = (swapped for swapped in _BODIES if swapped.code.co_name == name)
+    # Another thread may have ended the mode since the call began.
+    body = _BODIES[swapped].get(_mode) or swapped()
+    return body(**swapped.by_name(*args, **kwargs))
+
+
+def switch(mode: str) -> None:
     global _mode
-    known = list(inspect.signature(_entry).parameters)
-    if mode != "off" and known != _PARAMETERS:
-        raise RuntimeError(
-            f"skillmodels' `get_maximization_inputs` takes {_PARAMETERS}, but skillmodels-rs "
-            f"knows {known}. Upgrade skillmodels-rs, or install skillmodels 0.1.2."
-        )
-    previous, _mode = _mode, mode
+    if mode == _mode:
+        return
+    _mode = mode
     # Replacing the code reaches the names that a script has already imported.
-    original.FUNCTION.__code__ = original.CODE if mode == "off" else _entry.__code__
-    for place, value in (_REPLACEMENTS if mode == "likelihood" else _ORIGINALS).items():
-        setattr(*place, value)
-    return previous
+    for swapped, bodies in _BODIES.items():
+        function = swapped.function
+        if mode in bodies:
+            function.__signature__ = swapped.signature
+            function.__code__ = _entry.__code__.replace(co_name=swapped.code.co_name)
+        else:
+            function.__code__ = swapped.code
+            vars(function).pop("__signature__", None)
+    for place, values in _NAMES.items():
+        setattr(*place, values.get(mode, _OWN_VALUES[place]))

@@ -1,0 +1,184 @@
+"""`accelerate` in worker processes, and set-up after a fork."""
+
+import os
+
+import cases
+import pytest
+from checks import assert_close
+from child_process import run_python
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+CASE = cases.small("linear")
+
+
+def test_tasks_run_in_the_mode_in_which_they_were_submitted():
+    script = """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        import estimagic, joblib, pandas as pd, skillmodels_rs
+        from joblib.externals import loky
+        from worker_tasks import built_by, has_imported_us, mode, remember_mode, remembered
+
+        def in_joblib(function, *args):
+            return joblib.Parallel(2)(joblib.delayed(function)(*args) for _ in range(1))[0]
+
+        def by_each_method(pool):
+            one = [None]
+            return {
+                pool.apply(mode),
+                pool.apply_async(func=mode).get(),
+                *pool.map(mode, one),
+                *pool.map_async(mode, one).get(),
+                *pool.imap(mode, one),
+                *pool.imap_unordered(mode, one, 2),
+                *pool.starmap(mode, [()]),
+                *pool.starmap_async(mode, [()]).get(),
+            }
+
+        spawn, server, fork = map(multiprocessing.get_context, ("spawn", "forkserver", "fork"))
+        result = {}
+        old, untouched = server.Pool(1), spawn.Pool(1)
+        in_joblib(has_imported_us)
+        with skillmodels_rs.accelerate():
+            forked = fork.Pool(1, remember_mode)
+            young = ProcessPoolExecutor(1, spawn, remember_mode)
+            forked_loky = loky.ProcessPoolExecutor(1, context=fork)
+            result["initialisers"] = {forked.apply(remembered), young.submit(remembered).result()}
+            result["during"] = {
+                *by_each_method(old),
+                *by_each_method(forked),
+                forked_loky.submit(mode).result(),
+            }
+            result["builders"] = {
+                old.apply(built_by, given),
+                young.submit(built_by, *given).result(),
+                in_joblib(built_by, *given),
+            }
+            result["bootstrap"] = estimagic.bootstrap(
+                lambda _: float(mode() == "likelihood"), pd.Series(range(4)), n_draws=4, n_cores=2
+            ).outcomes
+            ours, theirs = fork.Pipe()
+            process = fork.Process(target=lambda: theirs.send(mode()))
+            process.start()
+            result["process"] = ours.recv()
+            process.join()
+            with skillmodels_rs.accelerate(predict_only=True):
+                result["nested"] = {old.apply(mode), young.submit(mode).result(), in_joblib(mode)}
+            lazy = joblib.Parallel(2, return_as="generator")(
+                joblib.delayed(mode)() for _ in range(20)
+            )
+        result["lazy"] = set(lazy)
+        result["after"] = {
+            *by_each_method(old),
+            *by_each_method(forked),
+            young.submit(mode).result(),
+            forked_loky.submit(mode).result(),
+            in_joblib(mode),
+        }
+        result["imported"] = untouched.apply(has_imported_us)
+        with fork.Pool(1, skillmodels_rs.accelerate) as own:
+            result["own call"] = own.apply(mode)
+        young.shutdown()
+        forked_loky.shutdown()
+    """
+    assert run_python(script, (CASE.spec, CASE.data, CASE.options), timeout=400) == {
+        "initialisers": {"likelihood"},
+        "during": {"likelihood"},
+        "builders": {"skillmodels_rs"},
+        "bootstrap": [1.0] * 4,
+        "process": "likelihood",
+        "nested": {"predict"},
+        "lazy": {"likelihood"},
+        "after": {"off"},
+        "imported": False,
+        "own call": "likelihood",
+    }
+
+
+def test_set_up_after_a_fork_works_or_recommends_spawn():
+    script = """
+        import multiprocessing
+        from dataclasses import replace
+        import jax, numpy as np, skillmodels as sm
+
+        (spec, data, params, options), fused, unfused, corrected = given
+        jax.jit(lambda x: x @ x)(np.ones((300, 300))).block_until_ready()
+
+        def attempt(name):
+            import skillmodels_rs as rs
+
+            def value(spec=spec, strategy="none", entry=rs, **more):
+                chosen = replace(options, start_params_strategy=strategy)
+                inputs = entry.get_maximization_inputs(spec, data, chs_options=chosen, **more)
+                return inputs["loglike"](params.reindex(inputs["params_template"].index).fillna(0))
+
+            def under(call, **how):
+                with rs.accelerate(**how):
+                    return call()
+
+            def untested():
+                sm.__version__ = "9.0"
+                return value()
+
+            try:
+                return {
+                    "linear": value,
+                    "fused": lambda: value(fused),
+                    "accelerated": lambda: under(lambda: value(entry=sm)),
+                    "spearman": lambda: value(strategy="spearman"),
+                    "amn": lambda: value(strategy="amn"),
+                    "unfused": lambda: value(unfused),
+                    "mesh": lambda: value(mesh=jax.sharding.Mesh(jax.devices(), ("rows",))),
+                    "control function": lambda: value(corrected),
+                    "its predict": lambda: rs.make_predict(corrected),
+                    "predict only": lambda: under(lambda: value(entry=sm), predict_only=True),
+                    "states": lambda: under(
+                        lambda: sm.get_individual_states_from_params(spec, data, params)
+                    ),
+                    "make_loglikeobs": lambda: rs.make_loglikeobs(spec, data),
+                    "compare": lambda: rs.compare(spec, data, params),
+                    "untested": untested,
+                }[name]()
+            except RuntimeError as error:
+                return str(error)
+
+        def attempts():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return {name: pool.apply_async(attempt, [name]).get(60) for name in NAMES}
+
+        assert "skillmodels_rs" not in sys.modules
+        first_imported_in_the_child = attempts()
+        import skillmodels_rs
+        result = first_imported_in_the_child, attempts()
+    """
+    working = ["linear", "fused", "accelerated", "spearman"]
+    refused = ["amn", "unfused", "mesh", "control function", "its predict"]
+    refused += ["predict only", "states", "make_loglikeobs", "compare", "untested"]
+    case = cases.small("linear", 100, n_observed=1)
+    given = (
+        (case.spec, case.data, case.params, case.options),
+        cases.with_transition(case.spec, f0="translog"),
+        cases.with_transition(case.spec, f0=cases.ranked),
+        cases.endogenous(case.spec, corrected=True),
+    )
+    for results in run_python(script.replace("NAMES", repr(working + refused)), given):
+        for name in working:
+            assert_close(results[name], float(case.textbook.contributions.sum()))
+        assert [name for name in refused if "spawn" not in str(results[name])] == []
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="needs Linux")
+def test_jax_that_first_starts_after_the_fork_can_be_used():
+    script = """
+        import multiprocessing
+        import skillmodels_rs
+
+        def run():
+            import problems
+            return problems.unfused().run(), problems.unscented().run()
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            result = pool.apply_async(run).get(60)
+    """
+    assert_close(*run_python(script))
