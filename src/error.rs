@@ -1,5 +1,7 @@
 //! What can go wrong in a call.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 /// Why a call was refused. A refused call has changed nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -25,6 +27,15 @@ pub enum Error {
     /// The GPU could not run the call.
     #[error("{0}")]
     Device(String),
+    /// The system has too little memory.
+    #[error("there is too little memory for another {:.1} MB", *bytes as f64 / 1e6)]
+    OutOfMemory {
+        /// The size of the request that failed.
+        bytes: usize,
+    },
+    /// The caller asked to stop.
+    #[error("the call was interrupted")]
+    Interrupted,
 }
 
 /// A value, or the reason why there is none.
@@ -35,6 +46,19 @@ impl Error {
         let problem = problem.to_string();
         Self::Invalid { argument, problem }
     }
+}
+
+/// Ends the call from any depth, and on any of its threads, by unwinding to [`guarded`].
+pub(crate) fn halt(error: Error) -> ! {
+    resume_unwind(Box::new(error))
+}
+
+/// Turns a [`halt`] into the call's result. Every public function runs inside this.
+pub(crate) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|cause| match cause.downcast() {
+        Ok(error) => Err(*error),
+        Err(panic) => resume_unwind(panic),
+    })
 }
 
 /// Returns [`Error::Invalid`] for `argument` unless the condition holds.

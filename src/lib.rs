@@ -25,8 +25,10 @@ mod filter;
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod interrupt;
 mod kalman;
 mod kernel;
+mod memory;
 #[cfg(feature = "python")]
 mod python;
 mod real;

@@ -1,12 +1,15 @@
 //! The extension module `skillmodels_rs._native`.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::{Error, panic_message};
+use crate::error::{Error, guarded, panic_message};
+use crate::interrupt::watched;
 use crate::kernel::Spec;
 use crate::runner::{Buffers, Runner};
 
@@ -14,13 +17,29 @@ use crate::runner::{Buffers, Runner};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs `task` without the GIL. A panic becomes an exception that `except Exception` sees.
+/// Runs `task` without the GIL, until a signal's handler raises an exception, as on Ctrl-C.
+/// A panic becomes an exception that `except Exception` sees.
 fn detached<T: Send>(py: Python, task: impl FnOnce() -> crate::Result<T> + Send) -> PyResult<T> {
-    match py.detach(|| catch_unwind(AssertUnwindSafe(task))) {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(error @ Error::Device(_))) => Err(PyRuntimeError::new_err(error.to_string())),
-        Ok(Err(error)) => Err(PyValueError::new_err(error.to_string())),
-        Err(panic) => Err(PyRuntimeError::new_err(panic_message(&*panic))),
+    py.detach(|| {
+        let raised = Rc::new(Cell::new(None));
+        let slot = raised.clone();
+        let should_stop = move || {
+            Python::attach(|py| py.check_signals()).map_err(|error| slot.set(Some(error))).is_err()
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| watched(should_stop, || guarded(task))));
+        raised.take().map_or(Ok(()), Err)?;
+        Ok(result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))??)
+    })
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Shape { .. } | Error::Invalid { .. } => PyValueError::new_err(message),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+            Error::Device(_) | Error::Interrupted => PyRuntimeError::new_err(message),
+        }
     }
 }
 
@@ -72,7 +91,8 @@ fn n_threads() -> usize {
     crate::n_threads()
 }
 
-#[pymodule]
+// Nothing has been tested on a Python without the GIL.
+#[pymodule(gil_used = true)]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRunner>()?;
     module.add_function(wrap_pyfunction!(instruction_set, module)?)?;
@@ -80,6 +100,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(device, module)?)?;
     module.add("CUDA_HANDLER", crate::xla::capsule(module.py(), crate::xla::cuda_handler)?)?;
     module.add("CPU_HANDLER", crate::xla::capsule(module.py(), crate::xla::cpu_handler)?)?;
+    module.add("XLA_ASSUMPTIONS", crate::xla::assumptions())?;
     module.add("MAX_LATENT_FACTORS", crate::MAX_LATENT_FACTORS)?;
     module.add("MAX_TAPE_LENGTH", crate::MAX_TAPE_LENGTH)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))

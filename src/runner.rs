@@ -6,6 +6,7 @@ use crate::cuda;
 use crate::device::Device;
 use crate::error::Result;
 use crate::kernel::{Kernel, Program, Signature, record};
+use crate::memory::zeros;
 
 /// The buffers of one call. Each is row-major.
 pub struct Buffers<'a, 'b> {
@@ -94,7 +95,7 @@ impl Runner {
         &self, n_rows: usize, inputs: &[&[f64]], run: impl FnOnce(Buffers) -> Result<()>,
     ) -> Result<Vec<Vec<f64>>> {
         let mut results: Vec<_> =
-            self.signature.outputs.iter().map(|operand| vec![0.0; operand.len(n_rows)]).collect();
+            self.signature.outputs.iter().map(|operand| zeros(operand.len(n_rows))).collect();
         let mut outputs: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
         run(Buffers { n_rows, inputs, outputs: &mut outputs })?;
         Ok(results)

@@ -8,6 +8,7 @@ CUDA_HANDLER: object
 MAX_LATENT_FACTORS: int
 MAX_TAPE_LENGTH: int
 VERSION: str
+XLA_ASSUMPTIONS: list[tuple[str, int]]
 
 class Runner:
     def __init__(self, spec: str) -> None: ...

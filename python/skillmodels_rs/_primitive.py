@@ -93,7 +93,9 @@ def _lower(platform: str, ctx: Any, *operands: Any, kernel: Kernel, batch_axes: 
     return list(results)[: len(kernel.outputs)]
 
 
-def _batch(operands: Any, axes: Any, *, kernel: Kernel, batch_axes: int) -> Any:
+def _batch(_: Any, operands: Any, axes: Any, *, kernel: Kernel, batch_axes: int) -> Any:
+    if all(axis is None for axis in axes):
+        return bind(kernel, operands, batch_axes), [None] * len(kernel.outputs)
     moved = [
         jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(operands, axes, strict=True)
@@ -135,6 +137,6 @@ _primitive.def_abstract_eval(_result_types)
 _primitive.def_impl(_eager)
 mlir.register_lowering(_primitive, partial(_lower, "cpu"), platform="cpu")
 mlir.register_lowering(_primitive, partial(_lower, "CUDA"), platform="cuda")
-batching.primitive_batchers[_primitive] = _batch
+batching.fancy_primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose

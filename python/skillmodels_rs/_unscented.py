@@ -132,7 +132,11 @@ def unscented_predict(
     ]
 
     points = max(n_obs, 1) * n_mixtures * (2 * n + 1), n_all
-    fused, tracers = _tracing.fuse(transition_func, coeffs, layout, points, n)
+    fused, tracers = (
+        (transition_func.fused, [])
+        if isinstance(transition_func, _tracing.Frozen)
+        else _tracing.fuse(transition_func, coeffs, layout, points, n)
+    )
     if fused is None:
         new_states, new_chols = _stepwise(
             sizes, lambda x, *own: transition_func(layout.unflatten(own), x), *operands

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use ndarray::{Array, Array3, Array4, ArrayView, ArrayView3, ArrayView4, Dimension};
 
-use crate::error::{Result, check_shape};
+use crate::error::{Result, check_shape, guarded};
 use crate::kernel::Sizes;
 use crate::runner::Runner;
 pub use filter::*;
@@ -86,7 +86,8 @@ struct Outputs(std::vec::IntoIter<Vec<f64>>);
 impl Outputs {
     fn of(runner: &Runner, n_rows: usize, inputs: &[Cow<[f64]>]) -> Result<Self> {
         let inputs: Vec<&[f64]> = inputs.iter().map(AsRef::as_ref).collect();
-        Ok(Self(runner.outputs(n_rows, &inputs, |buffers| runner.run(buffers))?.into_iter()))
+        let outputs = guarded(|| runner.outputs(n_rows, &inputs, |buffers| runner.run(buffers)))?;
+        Ok(Self(outputs.into_iter()))
     }
 
     fn array<D: Dimension>(&mut self, shape: D) -> Array<f64, D> {

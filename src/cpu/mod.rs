@@ -12,7 +12,9 @@ mod tile;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use crate::interrupt;
 use crate::kernel::{Kernel, Operand, Signature, width};
+use crate::memory::filled;
 use crate::real::enter;
 use crate::runner::Buffers;
 use crate::slices::{take, take_mut};
@@ -28,6 +30,8 @@ const THREAD_COST: usize = 15_000;
 const COST_PER_MOVE: usize = 3;
 /// Emptying a running sum costs about this many operations, times what it may add.
 const COST_PER_SUM: usize = 400;
+/// The work between two looks at whether the call has been interrupted. About 1 ms.
+const INTERRUPT_COST: usize = 2_000_000;
 const MAX_CHUNKS: usize = 256;
 /// With many sums there are fewer chunks, so that their partial sums stay below this.
 const MAX_PARTIAL_SUMS: usize = 1 << 19;
@@ -77,7 +81,7 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
     let n_moved = width(&signature.inputs, true) + width(&signature.outputs, true);
     let cost = (signature.cost + COST_PER_MOVE * n_moved).max(1);
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);
-    let mut partial_sums = vec![0.0; ranges.len() * n_sums];
+    let mut partial_sums = filled(0.0, ranges.len() * n_sums);
     let mut rest = &mut partial_sums[..];
     let chunks: Vec<_> = ranges
         .into_iter()
@@ -124,6 +128,9 @@ struct Worker<'a, K: Kernel, T: Tile> {
     inputs: Vec<T>,
     outputs: Vec<T>,
     sums: Vec<T>,
+    cost: usize,
+    /// The work since the last look at whether the call has been interrupted.
+    unchecked: usize,
 }
 
 impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
@@ -132,9 +139,11 @@ impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
             kernel,
             work: kernel.prepare(zero, shared),
             zero,
-            inputs: vec![zero; width(&signature.inputs, true)],
-            outputs: vec![zero; width(&signature.outputs, true)],
-            sums: vec![zero; width(&signature.outputs, false)],
+            inputs: filled(zero, width(&signature.inputs, true)),
+            outputs: filled(zero, width(&signature.outputs, true)),
+            sums: filled(zero, width(&signature.outputs, false)),
+            cost: signature.cost.max(1),
+            unchecked: 0,
         }
     }
 
@@ -143,6 +152,11 @@ impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
         let widths: Vec<_> =
             chunk.outputs.iter().map(|output| output.len() / chunk.rows.len()).collect();
         for row in chunk.rows.clone().step_by(T::LANES) {
+            self.unchecked += self.cost;
+            if self.unchecked >= INTERRUPT_COST {
+                self.unchecked = 0;
+                interrupt::check();
+            }
             let mut tiles = &mut self.inputs[..];
             for &(width, input) in inputs {
                 self.zero.load(take_mut(&mut tiles, width), &input[row * width..], count);

@@ -1,10 +1,13 @@
 //! The crate's own threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::interrupt::{self, Flag};
 
 /// How long the caller polls for its helpers before it sleeps, as waking takes about this.
 const POLL: Duration = Duration::from_micros(200);
@@ -41,24 +44,44 @@ pub fn n_threads() -> usize {
     pool().map_or(1, ThreadPool::current_num_threads)
 }
 
+/// Counts a helper out, also when it unwinds.
+struct Helper<'a> {
+    running: &'a AtomicUsize,
+    caller: &'a Thread,
+}
+
+impl Drop for Helper<'_> {
+    fn drop(&mut self) {
+        if self.running.fetch_sub(1, Ordering::Release) == 1 {
+            self.caller.unpark();
+        }
+    }
+}
+
 /// Runs `task` on up to `wanted` threads at once. It gets `true` on the caller's thread.
 pub fn share(wanted: usize, task: &(dyn Fn(bool) + Sync)) {
     let Some(pool) = (wanted > 1).then(pool).flatten() else {
         return task(true);
     };
     let n_helpers = wanted.min(pool.current_num_threads()) - 1;
-    let running = AtomicUsize::new(n_helpers);
+    let (running, caller) = (&AtomicUsize::new(n_helpers), &thread::current());
+    let flag = Flag::of_this_thread();
     pool.in_place_scope(|scope| {
         for _ in 0..n_helpers {
             scope.spawn(|_| {
-                task(false);
-                running.fetch_sub(1, Ordering::Release);
+                let _helper = Helper { running, caller };
+                flag.obey(|| task(false));
             });
         }
         task(true);
         let start = Instant::now();
-        while running.load(Ordering::Acquire) > 0 && start.elapsed() < POLL {
-            std::thread::yield_now();
+        while running.load(Ordering::Acquire) > 0 {
+            if start.elapsed() < POLL {
+                thread::yield_now();
+            } else {
+                thread::park_timeout(interrupt::INTERVAL);
+                interrupt::check();
+            }
         }
     });
 }

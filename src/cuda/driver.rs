@@ -1,98 +1,45 @@
-//! The CUDA driver, which cudarc loads when it is first called.
+//! Contexts, streams, memory and launches, on the CUDA driver.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{self, CUresult};
-use once_cell::race::OnceBox;
-
-use crate::error::{Error, Result};
-
-/// CUDA 11.0, the first that reads our PTX.
-const OLDEST_DRIVER: i32 = 11_000;
-const OLD_DRIVER: &str = "the NVIDIA driver is too old. Install one that supports CUDA 11 or later";
+use super::calls::{call, start};
+use crate::error::Result;
 
 /// A pointer to device memory.
-pub type Address = sys::CUdeviceptr;
-
-impl From<DriverError> for Error {
-    fn from(DriverError(code): DriverError) -> Self {
-        let cause = match code {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                "the GPU is out of memory. Pass fewer rows at a time, or keep JAX from claiming \
-                 it with XLA_PYTHON_CLIENT_PREALLOCATE=false"
-            }
-            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => OLD_DRIVER,
-            CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
-                "libcuda and the NVIDIA kernel module differ in version. Reboot after an upgrade"
-            }
-            CUresult::CUDA_ERROR_STUB_LIBRARY => {
-                "libcuda is the CUDA toolkit's stub. Take its folder out of LD_LIBRARY_PATH"
-            }
-            CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND => {
-                "the NVIDIA driver's compiler, libnvidia-ptxjitcompiler, is not installed"
-            }
-            CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU | CUresult::CUDA_ERROR_INVALID_PTX => {
-                "the driver cannot compile our code, which needs compute capability 6.0 or later"
-            }
-            CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => {
-                "there is no such GPU"
-            }
-            CUresult::CUDA_ERROR_NOT_INITIALIZED => {
-                "CUDA cannot run in a forked process. Start workers with `spawn`"
-            }
-            _ => "the CUDA driver refused a call",
-        };
-        Self::Device(format!("{cause} ({code:?})"))
-    }
-}
-
-/// Loads the driver once, since looking for it searches the file system.
-fn start() -> Result<()> {
-    static STARTED: OnceBox<Result<()>> = OnceBox::new();
-    STARTED.get_or_init(|| Box::new(load())).clone()
-}
-
-/// Makes sure that no later call panics in cudarc, for lack of the library or a symbol.
-fn load() -> Result<()> {
-    // SAFETY: loading the driver runs only its own initialisers.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Device("no NVIDIA driver is installed (libcuda was not found)".into()));
-    }
-    let mut version = 0;
-    // SAFETY: the pointer is to a local value.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
-    if version < OLDEST_DRIVER {
-        return Err(Error::Device(format!("{OLD_DRIVER} (it reports {version})")));
-    }
-    Ok(result::init()?)
-}
+pub type Address = u64;
+/// The driver's pointer to one of its own objects.
+type Handle = usize;
 
 /// The context of a GPU, which lives as long as the process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Context(usize);
+pub struct Context(Handle);
 
 impl Context {
     pub fn of_device(ordinal: i32) -> Result<(Self, String)> {
         start()?;
-        let device = result::device::get(ordinal)?;
-        // SAFETY: the device came from the driver. The context is never released.
-        let context = unsafe { result::primary_ctx::retain(device) }?;
-        Ok((Self(context as usize), result::device::get_name(device)?))
+        let (mut device, mut context, mut name) = (0, 0, [0u8; 256]);
+        // SAFETY: the pointers are to local values. The context is never released.
+        unsafe {
+            call!(cuDeviceGet(&mut device => *mut i32, ordinal => i32))?;
+            call!(cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => i32))?;
+            call!(cuDeviceGetName(name.as_mut_ptr() => *mut u8, 255 => i32, device => i32))?;
+        }
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        Ok((Self(context), name.to_string_lossy().into()))
     }
 }
 
 /// A kernel in a module that is never unloaded, since a stream may still be running it.
 #[derive(Clone, Copy)]
-pub struct Function(usize);
+pub struct Function(Handle);
 
 /// A stream whose context is current on this thread until it is dropped.
 pub struct Stream {
     pub context: Context,
-    handle: sys::CUstream,
+    handle: Handle,
 }
 
 /// Device memory of our own.
@@ -102,8 +49,8 @@ impl Stream {
     /// The context's default stream.
     pub fn of(context: Context) -> Result<Self> {
         // SAFETY: a `Context` is live.
-        unsafe { sys::cuCtxPushCurrent_v2(context.0 as _) }.result()?;
-        Ok(Self { context, handle: null_mut() })
+        unsafe { call!(cuCtxPushCurrent_v2(context.0 => Handle)) }?;
+        Ok(Self { context, handle: 0 })
     }
 
     /// # Safety
@@ -111,30 +58,38 @@ impl Stream {
     #[cfg(feature = "python")]
     pub unsafe fn borrowed(handle: *mut c_void) -> Result<Self> {
         start()?;
-        let mut context = null_mut();
+        let (handle, mut context) = (handle.expose_provenance(), 0);
         // SAFETY: by the contract.
-        unsafe { sys::cuStreamGetCtx(handle.cast(), &mut context) }.result()?;
-        let mut stream = Self::of(Context(context as usize))?;
-        stream.handle = handle.cast();
+        unsafe { call!(cuStreamGetCtx(handle => Handle, &mut context => *mut Handle)) }?;
+        let mut stream = Self::of(Context(context))?;
+        stream.handle = handle;
         Ok(stream)
     }
 
     pub fn compile<const N: usize>(&self, ptx: &CStr, names: [&CStr; N]) -> Result<[Function; N]> {
+        let mut module = 0;
         // SAFETY: the text ends in a zero, and a context is current.
-        let module = unsafe { result::module::load_data(ptx.as_ptr().cast()) }?;
+        unsafe {
+            call!(cuModuleLoadData(&mut module => *mut Handle, ptx.as_ptr() => *const c_char))
+        }?;
         let mut functions = [Function(0); N];
         for (function, name) in functions.iter_mut().zip(names) {
             // SAFETY: the module is loaded.
-            function.0 =
-                unsafe { result::module::get_function(module, CString::from(name)) }? as usize;
+            unsafe {
+                call!(cuModuleGetFunction(
+                    &mut function.0 => *mut Handle, module => Handle, name.as_ptr() => *const c_char
+                ))
+            }?;
         }
         Ok(functions)
     }
 
     /// Room for `length` numbers.
     pub fn allocate(&self, length: usize) -> Result<Memory<'_>> {
+        let (mut address, bytes) = (0, length.max(1).saturating_mul(8));
         // SAFETY: a context is current. The driver refuses a size of zero.
-        Ok(Memory(unsafe { result::malloc_sync(length.max(1).saturating_mul(8)) }?, PhantomData))
+        unsafe { call!(cuMemAlloc_v2(&mut address => *mut Address, bytes => usize)) }?;
+        Ok(Memory(address, PhantomData))
     }
 
     /// # Safety
@@ -142,7 +97,12 @@ impl Stream {
     pub unsafe fn upload(&self, to: Address, numbers: &[f64]) -> Result<()> {
         if !numbers.is_empty() {
             // SAFETY: by the contract. The copy is over before the borrow is.
-            unsafe { result::memcpy_htod_async(to, numbers, self.handle) }?;
+            unsafe {
+                call!(cuMemcpyHtoDAsync_v2(
+                    to => Address, numbers.as_ptr() => *const f64, size_of_val(numbers) => usize,
+                    self.handle => Handle
+                ))
+            }?;
         }
         self.wait()
     }
@@ -152,14 +112,19 @@ impl Stream {
     pub unsafe fn download(&self, from: Address, numbers: &mut [f64]) -> Result<()> {
         if !numbers.is_empty() {
             // SAFETY: by the contract. The copy is over before the borrow is.
-            unsafe { result::memcpy_dtoh_async(numbers, from, self.handle) }?;
+            unsafe {
+                call!(cuMemcpyDtoHAsync_v2(
+                    numbers.as_mut_ptr() => *mut f64, from => Address, size_of_val(numbers) => usize,
+                    self.handle => Handle
+                ))
+            }?;
         }
         self.wait()
     }
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        Ok(unsafe { result::stream::synchronize(self.handle) }?)
+        unsafe { call!(cuStreamSynchronize(self.handle => Handle)) }
     }
 
     /// Queues `function` on `blocks` blocks of `threads` threads.
@@ -172,18 +137,23 @@ impl Stream {
     ) -> Result<()> {
         let mut pointers: Vec<*mut c_void> =
             arguments.iter_mut().map(|argument| std::ptr::from_mut(argument).cast()).collect();
-        let (grid, block) = ((blocks as u32, 1, 1), (threads as u32, 1, 1));
         // SAFETY: by the contract. The driver copies the arguments.
-        Ok(unsafe {
-            result::launch_kernel(function.0 as _, grid, block, 0, self.handle, &mut pointers)
-        }?)
+        unsafe {
+            call!(cuLaunchKernel(
+                function.0 => Handle,
+                blocks as u32 => u32, 1 => u32, 1 => u32,
+                threads as u32 => u32, 1 => u32, 1 => u32,
+                0 => u32, self.handle => Handle,
+                pointers.as_mut_ptr() => *mut *mut c_void, null_mut() => *mut *mut c_void
+            ))
+        }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: undoes the push in `Stream::of`, on the same thread, as this is not `Send`.
-        unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut 0 => *mut Handle)) };
     }
 }
 
@@ -191,6 +161,6 @@ impl Drop for Memory<'_> {
     fn drop(&mut self) {
         // SAFETY: the memory is ours, and the driver waits for kernels that use it. An error
         // here has already been returned by the call that caused it.
-        let _ = unsafe { result::free_sync(self.0) };
+        let _ = unsafe { call!(cuMemFree_v2(self.0 => Address)) };
     }
 }

@@ -4,6 +4,7 @@
 //! the driver compiles. A kernel that has no GPU [`Code`] runs on the CPU.
 #![allow(unsafe_code)]
 
+mod calls;
 mod check;
 mod code;
 mod driver;

@@ -8,6 +8,7 @@ use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::unscented::{Points, Unscented};
 use crate::kalman::update::BeliefBar;
 use crate::kalman::{Belief, BeliefMut};
+use crate::memory::filled;
 use crate::real::{Real, enter, sized};
 
 /// The parameters of the predict after a period, as [`Linear`] or [`Unscented`] lays them out.
@@ -75,11 +76,11 @@ impl<T: Real> Predicts<T> {
                 (Steps::Unscented(steps, Points::new(zero, transition)), 2 * n + 1, n * (2 * n + 1))
             }
         };
-        let trail = |_| Trail { stack: Stack::new(zero, p, n), values: vec![zero; n_values] };
+        let trail = |_| Trail { stack: Stack::new(zero, p, n), values: filled(zero, n_values) };
         let trails =
             (0..if adjoint { model.components.len() * n_steps } else { 1 }).map(trail).collect();
         let [mean_bar, room, drained] =
-            [n, n * n, layouts.first().map_or(0, Vec::len)].map(|length| vec![zero; length]);
+            [n, n * n, layouts.first().map_or(0, Vec::len)].map(|length| filled(zero, length));
         Self {
             n,
             steps,

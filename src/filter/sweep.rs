@@ -9,6 +9,7 @@ use crate::kalman::likelihood::{self, Likelihood};
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::update::BeliefBar;
 use crate::kalman::{Belief, BeliefMut, drained};
+use crate::memory::filled;
 use crate::real::{Real, enter};
 
 /// A component in the first period.
@@ -28,7 +29,7 @@ impl<T: Real> Start<T> {
             read_all(zero, params, &values).into_iter().map(|value| zero.spread(value)).collect();
         let mut stack = Stack::new(zero, n, n);
         enter!(zero, stack.triangularize_in_place(n, &mut belief[n..]));
-        Self { bar: vec![zero; belief.len()], belief, stack }
+        Self { bar: filled(zero, belief.len()), belief, stack }
     }
 }
 
@@ -81,12 +82,12 @@ impl<T: Real> Sweep<T> {
             updates: Updates::new(zero, schedule, n_mixtures, params),
             predicts: Predicts::new(zero, model, layouts, params, adjoint),
             likelihood: Likelihood::new(zero, model.clipping, schedule.n_updates(), &weights),
-            beliefs: vec![zero; n_mixtures * model.periods.len() * n * (n + 1)],
-            present: vec![zero.less(zero); schedule.n_updates()],
-            is_active: vec![zero.less(zero); model.periods.len()],
+            beliefs: filled(zero, n_mixtures * model.periods.len() * n * (n + 1)),
+            present: filled(zero.less(zero), schedule.n_updates()),
+            is_active: filled(zero.less(zero), model.periods.len()),
             bar: BeliefBar::new(zero, n),
             start_bar: StackBar::new(zero, n, n),
-            bars: Bars(vec![zero; if adjoint { model.n_params } else { 0 }]),
+            bars: Bars(filled(zero, if adjoint { model.n_params } else { 0 })),
         }
     }
 

@@ -9,6 +9,7 @@ use crate::kalman::update::{
     BeliefBar, Direction, Equation, Group, Progress, Residual, TRAIL_VECTORS,
 };
 use crate::kalman::{Belief, BeliefMut};
+use crate::memory::filled;
 use crate::real::{Real, sized};
 
 /// Consecutive measurements that form a [`Group`]. One that loads on several factors, or
@@ -136,11 +137,11 @@ impl<T: Real> Updates<T> {
         Self {
             equations,
             directions,
-            residuals: vec![Residual { value: zero, precision: zero }; count],
-            progress: vec![group.progress; count],
-            groups: vec![group; n_mixtures * schedule.runs.len()],
-            trails: vec![zero; n_mixtures * schedule.trail_length],
-            vectors: std::array::from_fn(|_| vec![zero; schedule.n]),
+            residuals: filled(Residual { value: zero, precision: zero }, count),
+            progress: filled(group.progress, count),
+            groups: filled(group, n_mixtures * schedule.runs.len()),
+            trails: filled(zero, n_mixtures * schedule.trail_length),
+            vectors: std::array::from_fn(|_| filled(zero, schedule.n)),
         }
     }
 

@@ -13,6 +13,7 @@
 use super::clipping::Clipping;
 use super::drained;
 use super::update::{Residual, ResidualBar};
+use crate::memory::filled;
 use crate::real::{Real, enter};
 
 const HALF_LN_2_PI: f64 = 0.918_938_533_204_672_8;
@@ -133,12 +134,12 @@ impl<T: Real> Likelihood<T> {
             safe_squares: (-total_weight.ln().abs() + room) * 2.0,
             log_weights,
             n_stages: 0,
-            log_ratios: vec![zero; n_updates.max(1) * n_mixtures],
-            stages: vec![(zero, zero.less(zero)); n_updates.max(1)],
-            terms: vec![zero; n_mixtures],
-            weights: vec![zero; n_mixtures],
-            carried: vec![zero; n_mixtures],
-            weights_bar: vec![zero; n_mixtures],
+            log_ratios: filled(zero, n_updates.max(1) * n_mixtures),
+            stages: filled((zero, zero.less(zero)), n_updates.max(1)),
+            terms: filled(zero, n_mixtures),
+            weights: filled(zero, n_mixtures),
+            carried: filled(zero, n_mixtures),
+            weights_bar: filled(zero, n_mixtures),
         }
     }
 

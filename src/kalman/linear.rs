@@ -12,6 +12,7 @@
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
 use super::{Anchored, Belief, BeliefMut, column_size, drained};
+use crate::memory::filled;
 use crate::real::Real;
 use crate::slices::{take, take_mut};
 
@@ -51,8 +52,8 @@ impl<T: Real> Linear<T> {
             is_constant: is_constant.to_vec(),
             params: params.to_vec(),
             shocks: (0..n).map(|j| anchored.shock_sds[j] / anchored.scales_out[j]).collect(),
-            map_bar: vec![zero; map.len()],
-            shocks_bar: vec![zero; n],
+            map_bar: filled(zero, map.len()),
+            shocks_bar: filled(zero, n),
             coefficients,
             map,
         }

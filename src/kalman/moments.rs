@@ -12,6 +12,7 @@
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
 use super::{Anchored, drained};
+use crate::memory::filled;
 use crate::real::Real;
 use crate::slices::{take, take_mut};
 
@@ -45,11 +46,11 @@ impl<T: Real> Moments<T> {
             shock_sds: anchored.shock_sds.to_vec(),
             inverse_scales: anchored.scales_out[..n].iter().map(|scale| scale.recip()).collect(),
             constants: anchored.constants_out[..n].to_vec(),
-            weights_bar: vec![zero; weights.len()],
-            root_weights_bar: vec![zero; weights.len()],
-            shock_sds_bar: vec![zero; n],
-            scales_bar: vec![zero; n],
-            constants_bar: vec![zero; n],
+            weights_bar: filled(zero, weights.len()),
+            root_weights_bar: filled(zero, weights.len()),
+            shock_sds_bar: filled(zero, n),
+            scales_bar: filled(zero, n),
+            constants_bar: filled(zero, n),
         }
     }
 

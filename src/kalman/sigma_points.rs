@@ -7,6 +7,7 @@
 //! The parameters are λ, then an [`Anchored`] block with `n_all` columns.
 
 use super::{Anchored, Belief, BeliefMut, drained};
+use crate::memory::filled;
 use crate::real::Real;
 use crate::slices::{take, take_mut};
 
@@ -28,8 +29,8 @@ impl<T: Real> SigmaPoints<T> {
             scales: anchored.scales_in.to_vec(),
             constants: anchored.constants_in.to_vec(),
             spread_bar: zero,
-            scales_bar: vec![zero; n_all],
-            constants_bar: vec![zero; n_all],
+            scales_bar: filled(zero, n_all),
+            constants_bar: filled(zero, n_all),
         }
     }
 

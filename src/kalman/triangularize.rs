@@ -13,6 +13,7 @@
 
 use super::cholesky::complete;
 use super::column_size;
+use crate::memory::filled;
 use crate::real::{Real, dot};
 
 /// What is left of a column counts as zero below this share of the values it came from.
@@ -51,14 +52,18 @@ pub struct StackBar<T> {
 
 impl<T: Real> StackBar<T> {
     pub fn new(zero: T, p: usize, n: usize) -> Self {
-        Self { columns: vec![zero; p * n], diagonal: vec![zero; n], room: vec![zero; 2 * n * n] }
+        Self {
+            columns: filled(zero, p * n),
+            diagonal: filled(zero, n),
+            room: filled(zero, 2 * n * n),
+        }
     }
 }
 
 impl<T: Real> Stack<T> {
     pub fn new(zero: T, p: usize, n: usize) -> Self {
         let [columns, diagonal, sizes, noise, scales] =
-            [p * n, n, n, n, n].map(|length| vec![zero; length]);
+            [p * n, n, n, n, n].map(|length| filled(zero, length));
         Self {
             columns,
             diagonal,
@@ -66,7 +71,7 @@ impl<T: Real> Stack<T> {
             noise,
             scales,
             rescaled: false,
-            inverses: vec![[zero; 2]; n],
+            inverses: filled([zero; 2], n),
         }
     }
 

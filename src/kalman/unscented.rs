@@ -6,6 +6,7 @@
 use super::moments::Moments;
 use super::sigma_points::SigmaPoints;
 use super::{Belief, BeliefMut};
+use crate::memory::filled;
 use crate::real::Real;
 use crate::transition::{Bound, Registers, Transition};
 
@@ -32,9 +33,9 @@ impl<T: Real> Points<T> {
         let n = transition.n_latent();
         let n_entries = transition.n_factors() * (2 * n + 1);
         Self {
-            inputs: vec![zero; n_entries + n * (2 * n + 1)],
+            inputs: filled(zero, n_entries + n * (2 * n + 1)),
             n_entries,
-            bars: vec![zero; n_entries],
+            bars: filled(zero, n_entries),
             registers: transition.registers(zero),
         }
     }

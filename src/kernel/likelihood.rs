@@ -9,6 +9,7 @@ use super::{Kernel, Operand, Signature};
 use crate::kalman::clipping::Clipping;
 use crate::kalman::likelihood::{Likelihood, Updates};
 use crate::kalman::update::Residual;
+use crate::memory::filled;
 use crate::real::{Real, enter};
 use crate::slices::take;
 
@@ -42,11 +43,11 @@ impl Kernel for Contributions {
     fn prepare<T: Real>(&self, zero: T, weights: &[T::Shared]) -> Work<T> {
         Work {
             likelihood: Likelihood::new(zero, self.clipping, self.n_updates, weights),
-            present: vec![zero.less(zero); self.n_updates],
-            residuals: vec![
-                Residual { value: zero, precision: zero };
-                self.n_updates * self.n_mixtures
-            ],
+            present: filled(zero.less(zero), self.n_updates),
+            residuals: filled(
+                Residual { value: zero, precision: zero },
+                self.n_updates * self.n_mixtures,
+            ),
         }
     }
 

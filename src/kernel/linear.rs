@@ -6,6 +6,7 @@
 use super::{Kernel, Signature, Sizes};
 use crate::kalman::linear::Linear;
 use crate::kalman::triangularize::{Stack, StackBar};
+use crate::memory::filled;
 use crate::real::{Real, enter, sized};
 use crate::slices::take;
 
@@ -43,7 +44,7 @@ impl Kernel for LinearPredict {
             linear: Linear::new(zero, &self.is_constant, self.sizes.n_observed, shared),
             stack: Stack::new(zero, n, n),
             stack_bar: StackBar::new(zero, n, n),
-            predicted_chol: vec![zero; n * n],
+            predicted_chol: filled(zero, n * n),
         }
     }
 

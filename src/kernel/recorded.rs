@@ -1,6 +1,7 @@
 //! A kernel as a tape: the source of forward-mode and higher derivatives, and of GPU code.
 
 use super::{Kernel, Operand, Signature, width};
+use crate::memory::filled;
 use crate::real::{Real, enter};
 use crate::tape::Tape;
 use crate::transition::{Plan, Registers};
@@ -55,7 +56,7 @@ pub fn record(kernel: &impl Kernel) -> Program {
     let tape = Tape::record(owners(&signature.inputs).len(), |zero, inputs| {
         let [row, shared] = separate(&signature.inputs, inputs);
         let [mut outputs, mut sums] =
-            [true, false].map(|per_row| vec![zero; width(&signature.outputs, per_row)]);
+            [true, false].map(|per_row| filled(zero, width(&signature.outputs, per_row)));
         let mut work = kernel.prepare(zero, &shared);
         kernel.row(&mut work, &row, &mut outputs);
         if !sums.is_empty() {
@@ -110,7 +111,8 @@ impl Program {
         let n_dropped = self.tape.n_inputs - n_kept;
         signature.inputs.drain(n_primals..is_cotangent.len());
         let tape = Tape::record(tape.n_inputs - n_dropped, |zero, entries| {
-            let entries = [&entries[..n_kept], &vec![zero; n_dropped], &entries[n_kept..]].concat();
+            let entries =
+                [&entries[..n_kept], &filled(zero, n_dropped), &entries[n_kept..]].concat();
             tape.outputs_among(&tape.values(zero, &entries))
         });
         Self { signature, tape }
@@ -152,7 +154,7 @@ impl Kernel for Recorded {
         Work {
             registers: Registers::new(zero, &[&self.plan]),
             table: self.plan.table(zero.shared(0.0), shared),
-            sums: vec![zero; width(&self.signature.outputs, false)],
+            sums: filled(zero, width(&self.signature.outputs, false)),
         }
     }
 

@@ -12,6 +12,7 @@ use super::{
 use crate::error::{Error, Result, require};
 use crate::filter::model::Model;
 use crate::filter::{FilterPass, Pass, Prepared};
+use crate::memory;
 use crate::runner::Runner;
 use crate::transition::Transition;
 
@@ -115,6 +116,7 @@ fn check_mask(mask: &[bool], length: usize) -> Result<()> {
 impl Spec {
     /// Decodes and checks a description.
     pub fn build(json: &[u8]) -> Result<Runner> {
+        memory::expect(8 * json.len());
         let spec: Self =
             serde_json::from_slice(json).map_err(|error| Error::invalid("kernel", error))?;
         let Some(first) = spec.derivatives.first() else {

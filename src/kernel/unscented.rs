@@ -8,6 +8,7 @@ use crate::kalman::moments::Moments;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::unscented::{Points, Unscented};
 use crate::kalman::{Belief, BeliefMut};
+use crate::memory::filled;
 use crate::real::{Real, enter, sized};
 use crate::slices::take;
 use crate::transition::Transition;
@@ -33,8 +34,8 @@ impl<T: Real> Summary<T> {
         Self {
             stack: Stack::new(zero, 2 * n + 1, n),
             stack_bar: StackBar::new(zero, 2 * n + 1, n),
-            state: vec![zero; n],
-            upper_chol: vec![zero; n * n],
+            state: filled(zero, n),
+            upper_chol: filled(zero, n * n),
         }
     }
 
@@ -98,7 +99,7 @@ impl Kernel for UnscentedPredict {
         Work {
             unscented: Unscented::new(zero, &self.transition, shared, self.adjoint),
             points: Points::new(zero, &self.transition),
-            values: vec![zero; n * (2 * n + 1)],
+            values: filled(zero, n * (2 * n + 1)),
             summary: Summary::new(zero, n),
         }
     }

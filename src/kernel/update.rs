@@ -8,6 +8,7 @@ use super::{Kernel, Operand, Signature, Sizes};
 use crate::kalman::drained;
 use crate::kalman::likelihood::{moves_weights, weigh};
 use crate::kalman::update::general::{General, GeneralBar};
+use crate::memory::filled;
 use crate::real::{Real, dot, enter, sized};
 use crate::slices::{take, take_mut};
 
@@ -170,9 +171,9 @@ impl Kernel for Update {
         let Sizes { n_mixtures, n_latent: n, .. } = self.sizes;
         Work {
             params: shared.iter().map(|&value| zero.spread(value)).collect(),
-            params_bar: vec![zero; shared.len()],
+            params_bar: filled(zero, shared.len()),
             components: (0..n_mixtures).map(|_| General::new(zero, n)).collect(),
-            terms: vec![zero; n_mixtures],
+            terms: filled(zero, n_mixtures),
             bar: GeneralBar::new(zero, n),
         }
     }

@@ -7,6 +7,10 @@ use foldhash::HashMap;
 
 use super::{Binary, Id, Op, Tape, Unary};
 use crate::real::{Real, Special, mixed_operators};
+use crate::{interrupt, memory};
+
+/// What doubling a tape takes for each operation, with its tables and its later compilation.
+const BYTES_PER_OP: usize = 256;
 
 #[derive(Default)]
 struct Recorder {
@@ -82,6 +86,12 @@ impl Recorder {
             _ => op,
         };
         let op = self.folded(op).map_or(op, |value| Op::Constant(value.to_bits()));
+        if self.ops.len() == self.ops.capacity() {
+            memory::expect(BYTES_PER_OP * self.ops.len());
+        }
+        if self.ops.len() % (1 << 16) == 1 {
+            interrupt::check();
+        }
         *self.seen.entry(op).or_insert_with(|| {
             self.ops.push(op);
             (self.ops.len() - 1) as Id

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::plan::{Instruction, Kind, ONE, Plan, Term};
+use crate::memory::filled;
 use crate::real::{Real, enter};
 use crate::slices::take;
 use crate::tape::{Binary, Unary, choose};
@@ -26,7 +27,7 @@ struct Block<'a, T: Real> {
 impl<T: Real> Registers<T> {
     pub fn new(zero: T, plans: &[&Plan]) -> Self {
         let count = plans.iter().map(|plan| plan.n_registers).max().unwrap_or(1);
-        let mut registers = vec![[zero; BLOCK]; count];
+        let mut registers = filled([zero; BLOCK], count);
         registers[ONE as usize] = [zero.constant(1.0); BLOCK];
         Self(registers)
     }

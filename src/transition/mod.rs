@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, guarded, require};
+use crate::memory::filled;
 use crate::real::Real;
 use crate::tape::{MAX_TAPE_LENGTH, Symbol, Tape};
 pub(crate) use interpreter::Registers;
@@ -108,10 +109,12 @@ impl Transition {
     ) -> Result<Self> {
         let n_inputs = n_factors.saturating_add(n_params);
         require!(n_inputs <= MAX_TAPE_LENGTH, "n_params", "must be below {MAX_TAPE_LENGTH}");
-        let tape = Tape::record(n_inputs, |_, inputs| {
-            function(&inputs[..n_factors], &inputs[n_factors..])
-        });
-        Source { n_factors, tape }.try_into()
+        guarded(|| {
+            let tape = Tape::record(n_inputs, |_, inputs| {
+                function(&inputs[..n_factors], &inputs[n_factors..])
+            });
+            Source { n_factors, tape }.try_into()
+        })
     }
 
     /// The number of latent and observed factors that it reads.
@@ -147,7 +150,7 @@ impl Transition {
             true => (
                 backward.table(shared_zero, &coefficients),
                 prelude_backward.table(shared_zero, params),
-                vec![zero; coefficients.len()],
+                filled(zero, coefficients.len()),
             ),
             false => Default::default(),
         };

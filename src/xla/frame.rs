@@ -6,10 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{dangling_mut, null_mut, slice_from_raw_parts_mut};
 use std::slice;
 
-use super::abi::{self, CallFrame, Header};
+use super::abi::{self, CallFrame, Growing, Header};
 use super::call::{self, Batches};
 use super::float_mode::DefaultFloatMode;
-use crate::error::{Result, require};
+use crate::error::{Error, Result, guarded, panic_message, require};
 use crate::runner::Runner;
 
 /// A float64 buffer of XLA's, on the host or on a device.
@@ -58,11 +58,14 @@ unsafe fn items<'a, T>(data: *const T, count: usize) -> &'a [T] {
 /// # Safety
 /// `operands` is part of a live call frame.
 unsafe fn buffers(operands: &abi::Operands) -> Result<Vec<Buffer<'_>>> {
+    abi::Operands::check(operands.header.struct_size)?;
     let count = operands.count as usize;
     // SAFETY: XLA gives `count` kinds and items.
     let (kinds, pointers) = unsafe { (items(operands.kinds, count), items(operands.items, count)) };
     let buffer = |(&kind, &pointer): (_, &*const abi::Buffer)| {
         require!(kind == abi::OPERAND_BUFFER, "kernel", "takes only buffers");
+        // SAFETY: every struct starts with its size.
+        abi::Buffer::check(unsafe { (*pointer).header.struct_size })?;
         // SAFETY: an item of this kind is a buffer with `rank` dimensions.
         let (buffer, shape) =
             unsafe { (&*pointer, items((*pointer).dims, (*pointer).rank as usize)) };
@@ -82,7 +85,11 @@ unsafe fn buffers(operands: &abi::Operands) -> Result<Vec<Buffer<'_>>> {
 unsafe fn decode(
     frame: &CallFrame, n_extra: usize, run: impl FnOnce(Call) -> Result<()>,
 ) -> Result<()> {
+    CallFrame::check(frame.header.struct_size)?;
     let attributes = &frame.attributes;
+    abi::Attributes::check(attributes.header.struct_size)?;
+    // SAFETY: the frame's table is live.
+    abi::Api::check(unsafe { (*frame.api).header.struct_size })?;
     // SAFETY: XLA gives `count` kinds.
     let kinds = unsafe { items(attributes.kinds, attributes.count as usize) };
     require!(
@@ -117,14 +124,17 @@ pub unsafe fn handle(
     frame: &CallFrame, n_extra: usize, run: impl FnOnce(Call) -> Result<()>,
 ) -> *mut c_void {
     let extension = frame.header.extension;
-    // SAFETY: an extension is null or live, and one of this kind points to the metadata.
+    // SAFETY: an extension is null or live, and one of this kind points to the metadata. If
+    // that is too small for our answer, XLA finds no version in it, and refuses the handler.
     unsafe {
         if !extension.is_null() && (*extension).kind == abi::EXTENSION_METADATA {
             let metadata = (*extension.cast::<abi::MetadataExtension>()).metadata;
-            let (major, minor) = abi::API_VERSION;
-            (*metadata).version =
-                abi::Version { header: Header::of::<abi::Version>(), major, minor };
-            (*metadata).traits = 0;
+            if abi::Metadata::check((*metadata).struct_size).is_ok() {
+                let (major, minor) = abi::API_VERSION;
+                (*metadata).version =
+                    abi::Version { header: Header::of::<abi::Version>(), major, minor };
+                (*metadata).traits = 0;
+            }
             return null_mut();
         }
     }
@@ -133,15 +143,18 @@ pub unsafe fn handle(
     }
     let _mode = DefaultFloatMode::enter();
     // SAFETY: the frame is live and in the execute stage.
-    let message = match catch_unwind(AssertUnwindSafe(|| unsafe { decode(frame, n_extra, run) })) {
+    let call = || guarded(|| unsafe { decode(frame, n_extra, run) });
+    let (code, message) = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => return null_mut(),
-        Ok(Err(error)) => format!("skillmodels-rs: {error}"),
-        Err(panic) => crate::error::panic_message(&*panic),
+        Ok(Err(error @ Error::OutOfMemory { .. })) => {
+            (abi::RESOURCE_EXHAUSTED, format!("skillmodels-rs: {error}"))
+        }
+        Ok(Err(error)) => (abi::INVALID_ARGUMENT, format!("skillmodels-rs: {error}")),
+        Err(panic) => (abi::INTERNAL, panic_message(&*panic)),
     };
     let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
     let header = Header::of::<abi::ErrorArgs>();
-    let mut args =
-        abi::ErrorArgs { header, message: message.as_ptr(), code: abi::INVALID_ARGUMENT };
+    let mut args = abi::ErrorArgs { header, message: message.as_ptr(), code };
     // SAFETY: the frame's table is live, and XLA copies the message.
     unsafe { ((*frame.api).create_error)(&mut args) }
 }

@@ -12,6 +12,7 @@ use std::ptr::null_mut;
 use crate::cuda::{self, Address, DeviceBuffers, Stream};
 use crate::error::{Error, require};
 use crate::runner::Buffers;
+pub use abi::assumptions;
 use abi::{CallFrame, Header};
 use frame::{Call, handle};
 

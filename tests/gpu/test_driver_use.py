@@ -160,6 +160,7 @@ result = test_driver_use._error(lambda: problems.linear().run({interface!r}))
         ("gpu", None, "ValueError: `SKILLMODELS_RS_DEVICE` must be cpu, cuda or cuda:N, but is"),
         ("cuda:1", None, "RuntimeError: there is no such GPU"),
         ("cuda:0", "old_driver", "RuntimeError: the NVIDIA driver is too old"),
+        ("cuda", "unknown_code", "cuInit returned the CUDA error 4711"),
     ],
 )
 def test_a_device_that_cannot_be_used(device, fault, message):

@@ -1,10 +1,9 @@
 """The predict that is bound to one model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -21,7 +20,7 @@ class Dynamics:
     n_all_factors: int
     lengths: Mapping[str, int]
     """The length of each entry of `trans_coeffs`."""
-    transition: Callable[[Any, jax.Array], jax.Array] | None
+    transition: _tracing.Frozen | None
     """None for the linear predict, in which a factor without coefficients is constant."""
 
     def __call__(
@@ -70,12 +69,3 @@ class Dynamics:
     @property
     def is_constant(self) -> list[bool]:
         return [not self.lengths[factor] for factor in self.latent_factors]
-
-    def fuse(self) -> _tracing.Fused | None:
-        """The transition's tape. A model's transition treats all rows alike."""
-        assert self.transition is not None
-        n = len(self.latent_factors)
-        coeffs = {key: np.zeros(length) for key, length in self.lengths.items()}
-        points = 2 * n + 1, self.n_all_factors
-        fused, tracers = _tracing.fuse(self.transition, *_tracing.Layout.flatten(coeffs), points, n)
-        return None if tracers else fused

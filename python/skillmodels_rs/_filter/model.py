@@ -86,7 +86,7 @@ class Model:
         """The model for the native filter, or None if its transition cannot be fused."""
         if self.dynamics.transition is None:
             dynamics: Any = {"linear": {"is_constant": self.dynamics.is_constant}}
-        elif fused := self.dynamics.fuse():
+        elif fused := self.dynamics.transition.fused:
             dynamics = {
                 "unscented": {
                     "transition": fused.description,

@@ -1,13 +1,17 @@
 """The predict of a model, chosen as skillmodels chooses it."""
 
+import inspect
+import pickle
+from functools import partial
 from typing import Any
 
-import jax
+import cloudpickle
 from skillmodels import ModelSpec
 from skillmodels.common.process_model import process_model
 
 from skillmodels_rs._filter.dynamics import Dynamics
 from skillmodels_rs._native import MAX_LATENT_FACTORS
+from skillmodels_rs._tracing import Frozen
 
 _LINEAR = "linear", "constant"
 
@@ -46,13 +50,32 @@ def process(spec: ModelSpec) -> Any:
     return process_model(spec)
 
 
+def _snapshot(spec: ModelSpec) -> bytes | ModelSpec:
+    """The model with the code of the user's functions, and the values that they read now."""
+    modules = {inspect.getmodule(function) for function in _functions(spec) if callable(function)}
+    known = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in modules if module and module.__name__ not in known]
+    if not modules:
+        return spec
+    try:
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        return bytes(cloudpickle.dumps(spec))
+    except (pickle.PicklingError, TypeError):
+        # `Frozen` notices if such a function changes.
+        return spec
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _transition(snapshot: bytes | ModelSpec) -> Any:
+    spec = pickle.loads(snapshot) if isinstance(snapshot, bytes) else snapshot
+    return process(spec).transition_info.func
+
+
 class Predict(Dynamics):
-    """Pickles as its `ModelSpec`, since skillmodels' transition does not."""
-
-    spec: ModelSpec
-
-    def __init__(self, spec: ModelSpec, processed: Any = None) -> None:
-        processed = processed or process(spec)
+    def __init__(self, spec: ModelSpec, processed: Any) -> None:
         info, control = (
             processed.transition_info,
             processed.endogenous_factors_info.control_function,
@@ -63,14 +86,9 @@ class Predict(Dynamics):
             lengths[f"__first_stage_{control.investment_factor}__"] = n_regressors
             for target, terms in control.kappa_terms.items():
                 lengths[f"__kappa_{target}__"] = len(terms)
-        is_linear = control is None and all(f in _LINEAR for f in _functions(spec))
-        super().__init__(
-            processed.labels.latent_factors,
-            processed.dimensions.n_all_factors,
-            lengths,
-            None if is_linear else jax.jit(info.func),
-        )
-        object.__setattr__(self, "spec", spec)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Predict, (self.spec,)
+        factors, n_all = processed.labels.latent_factors, processed.dimensions.n_all_factors
+        transition = None
+        if control is not None or not all(f in _LINEAR for f in _functions(spec)):
+            source = partial(_transition, _snapshot(spec))
+            transition = Frozen(info.func, source, lengths, n_latent=len(factors), n_all=n_all)
+        super().__init__(factors, n_all, lengths, transition)

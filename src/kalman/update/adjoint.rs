@@ -12,6 +12,7 @@
 
 use super::{Direction, Equation, Group, Progress, Residual, Trail};
 use crate::kalman::Belief;
+use crate::memory::filled;
 use crate::real::{Real, dot};
 
 /// The cotangents of e and S.
@@ -46,7 +47,7 @@ pub struct BeliefBar<T> {
 impl<T: Real> BeliefBar<T> {
     pub fn new(zero: T, n: usize) -> Self {
         let [state, upper_chol, whitened, products, sums] =
-            [n, n * n, n, n, n].map(|length| vec![zero; length]);
+            [n, n * n, n, n, n].map(|length| filled(zero, length));
         Self { state, upper_chol, whitened, products, sums }
     }
 

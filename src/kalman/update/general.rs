@@ -7,6 +7,7 @@ use super::{BeliefBar, Direction, Equation, Group, Residual, ResidualBar, TRAIL_
 use crate::kalman::cholesky::complete;
 use crate::kalman::triangularize::{Stack, StackBar, unit_scale};
 use crate::kalman::{Belief, BeliefMut, column_size};
+use crate::memory::filled;
 use crate::real::Real;
 
 /// The update of one mixture component, in the new units.
@@ -36,23 +37,23 @@ pub struct GeneralBar<T> {
 impl<T: Real> GeneralBar<T> {
     pub fn new(zero: T, n: usize) -> Self {
         let (stack, belief) = (StackBar::new(zero, n, n), BeliefBar::new(zero, n));
-        Self { loadings: vec![zero; n], stack, belief, room: vec![zero; n * n] }
+        Self { loadings: filled(zero, n), stack, belief, room: filled(zero, n * n) }
     }
 }
 
 impl<T: Real> General<T> {
     pub fn new(zero: T, n: usize) -> Self {
         Self {
-            scales: vec![zero; n],
+            scales: filled(zero, n),
             unit: zero,
-            step: vec![zero; n],
-            upper_chol: vec![zero; n * n],
+            step: filled(zero, n),
+            upper_chol: filled(zero, n * n),
             residual: Residual { value: zero, precision: zero },
             stack: Stack::new(zero, n, n),
-            direction: vec![zero; n],
+            direction: filled(zero, n),
             equation: Equation { loading: zero.constant(1.0), noise: zero },
             group: Group::new(zero, zero),
-            trail: vec![zero; TRAIL_VECTORS * n],
+            trail: filled(zero, TRAIL_VECTORS * n),
         }
     }
 

@@ -1,8 +1,8 @@
 //! A stand-in for NVIDIA's driver, which interprets PTX on the CPU. For tests only.
 //!
 //! It has one device, and does all work at once. It prints why it refuses a call.
-//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `slow_compiler` or `miscompute`, and is
-//! read at each call.
+//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `unknown_code`, `slow_compiler` or
+//! `miscompute`, and is read at each call.
 //!
 //! # Safety
 //! Each `cu…` function has the contract of its namesake in the CUDA driver API.
@@ -97,6 +97,9 @@ extern "C" fn cuDriverGetVersion(version: &mut i32) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> u32 {
+    if has_fault("unknown_code") {
+        return 4711;
+    }
     call("cuInit", |_| require(flags == 0, "the flags must be zero"))
 }
 

@@ -1,0 +1,74 @@
+//! Lets the caller stop a long call, as Ctrl-C does.
+//!
+//! Long loops call [`check`]. On the thread that made the call, that now and then asks the
+//! caller whether to go on. Its helpers learn the answer from a shared flag.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, halt};
+
+/// The time between two questions to the caller.
+pub const INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the threads of one call share.
+#[derive(Clone, Default)]
+pub struct Flag(Option<Arc<AtomicBool>>);
+
+#[derive(Default)]
+struct Watch {
+    flag: Flag,
+    /// Returns whether to stop, and when it was last asked.
+    question: Option<(Box<dyn FnMut() -> bool>, Instant)>,
+}
+
+thread_local! {
+    static WATCH: RefCell<Watch> = RefCell::default();
+}
+
+/// Puts the outer call's watch back, also when a call unwinds.
+struct Restore(Watch);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        WATCH.set(std::mem::take(&mut self.0));
+    }
+}
+
+/// Runs `call`, which halts with [`Error::Interrupted`] once `should_stop` says so.
+pub fn watched<T>(should_stop: impl FnMut() -> bool + 'static, call: impl FnOnce() -> T) -> T {
+    let question = Some((Box::new(should_stop) as _, Instant::now()));
+    let _outer = Restore(WATCH.replace(Watch { flag: Flag(Some(Arc::default())), question }));
+    call()
+}
+
+impl Flag {
+    pub fn of_this_thread() -> Self {
+        WATCH.with_borrow(|watch| watch.flag.clone())
+    }
+
+    /// Runs a helper's share of the call.
+    pub fn obey(&self, task: impl FnOnce()) {
+        let _outer = Restore(WATCH.replace(Watch { flag: self.clone(), question: None }));
+        task()
+    }
+}
+
+/// Halts if the call has been stopped.
+pub fn check() {
+    let Flag(Some(flag)) = Flag::of_this_thread() else { return };
+    // The answer may come from code that calls us again, so nothing stays borrowed.
+    let is_due = |(_, asked): &mut (_, Instant)| asked.elapsed() >= INTERVAL;
+    if let Some((mut ask, _)) = WATCH.with_borrow_mut(|watch| watch.question.take_if(is_due)) {
+        if ask() {
+            flag.store(true, Ordering::Relaxed);
+        } else {
+            WATCH.with_borrow_mut(|watch| watch.question = Some((ask, Instant::now())));
+        }
+    }
+    if flag.load(Ordering::Relaxed) {
+        halt(Error::Interrupted);
+    }
+}
