@@ -37,6 +37,7 @@ def with_our_predict(case, **arguments):
 
 each_entry = pytest.mark.parametrize("entry", [accelerated, ours])
 each_path = pytest.mark.parametrize("path", TRANSITIONS)
+each_nonlinear_path = pytest.mark.parametrize("path", ["fused", "unfused"])
 
 
 @contextlib.contextmanager

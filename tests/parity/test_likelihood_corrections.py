@@ -12,6 +12,7 @@ from entries import (
     assert_textbook_by_individual,
     differing,
     each_entry,
+    each_nonlinear_path,
     each_path,
     ours,
     quick_compiles,
@@ -83,7 +84,7 @@ def test_investment_without_measurements_in_one_period(entry, path):
     _assert_states(states, "aug_period", {t: case.textbook.states[t] for t in (0, 2, 3, 4)})
 
 
-@pytest.mark.parametrize("path", ["linear", "fused"])
+@each_path
 @pytest.mark.parametrize("empty", [(0,), (1, 2), (4,), (0, 2, 4)], ids=str)
 def test_other_periods_without_measurements(path, empty):
     case = cases.small(path, n_periods=5, n_observed=1, attrition=0.2)
@@ -100,8 +101,9 @@ def test_other_periods_without_measurements(path, empty):
     _assert_states(states["unanchored_states"]["states"], "period", expected)
 
 
-def test_period_with_only_an_anchoring_update():
-    case = cases.small(n_mixtures=2)
+@each_nonlinear_path
+def test_period_with_only_an_anchoring_update(path):
+    case = cases.small(path, n_mixtures=2)
     case = case.with_spec(cases.anchored(cases.unmeasured(case.spec, 1), {"f0": "outcome"}))
     with differing():
         inputs = ours(case)
@@ -239,8 +241,9 @@ def test_missing_control_where_no_transition_reads_the_observed_factors(entry, f
     assert_textbook(entry(case), case)
 
 
-def test_missing_control_with_endogenous_factors():
-    case = cases.small(n_controls=1, n_observed=1, missing=0)
+@each_nonlinear_path
+def test_missing_control_with_endogenous_factors(path):
+    case = cases.small(path, n_controls=1, n_observed=1, missing=0)
     case = case.with_spec(cases.endogenous(case.spec, corrected=True))
     with pytest.raises(ValueError, match=r"x0.*period 1 for individual 5"):
         ours(case.with_cells({(5, 1, "x0"): np.nan}))

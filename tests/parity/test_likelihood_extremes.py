@@ -130,7 +130,7 @@ def test_components_far_apart(path):
     assert_textbook(ours(case), case)
 
 
-@pytest.mark.parametrize("path", ["linear", "fused"])
+@each_path
 def test_signs_of_sds_and_roots_are_ignored(path):
     case = _case(path, {})
     categories = case.params.index.get_level_values(0)

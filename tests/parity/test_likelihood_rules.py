@@ -10,6 +10,7 @@ from entries import (
     assert_textbook_by_individual,
     differing,
     each_entry,
+    each_nonlinear_path,
     each_path,
     ours,
     quick_compiles,
@@ -64,7 +65,7 @@ def test_anchoring_and_clipping_with_mixtures(entry, path):
         assert_identical(states.loc[anchor].to_numpy(), states.loc["f1_m1"].to_numpy())
 
 
-@pytest.mark.parametrize("path", ["linear", "fused"])
+@each_path
 @pytest.mark.parametrize("ignore_constant", [False, True])
 def test_anchoring_of_the_second_factor_only(path, ignore_constant):
     case = cases.small(path, n_mixtures=2)
@@ -93,15 +94,17 @@ def test_missing_update_contributes_the_clipped_zero(entry, path, is_clipped):
 
 @pytest.mark.parametrize("side", ["lower", "upper"])
 @pytest.mark.parametrize("hardness", [0.01, 1000.0])
-def test_one_bound_of_any_hardness(side, hardness):
+@each_nonlinear_path
+def test_one_bound_of_any_hardness(path, side, hardness):
     options = {f"clipping_{side}_bound": -1.5, f"clipping_{side}_hardness": hardness}
-    case = cases.small(n_mixtures=2).with_options(**options)
+    case = cases.small(path, n_mixtures=2).with_options(**options)
     assert_textbook_by_individual(ours(case), case)
 
 
 @pytest.mark.parametrize("scale", [0, 0.5, 7])
-def test_sigma_points_scale(scale):
-    case = cases.small().with_options(sigma_points_scale=scale)
+@each_nonlinear_path
+def test_sigma_points_scale(path, scale):
+    case = cases.small(path).with_options(sigma_points_scale=scale)
     assert_textbook_by_individual(ours(case), case)
 
 
