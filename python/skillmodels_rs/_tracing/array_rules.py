@@ -4,7 +4,7 @@ A rule takes the tape, the result's shape, the operands and the primitive's para
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from skillmodels_rs._tracing import scalar_rules
 from skillmodels_rs._tracing.nodes import (
     Ids,
     Nodes,
+    check_size,
     constants,
     elementwise,
     joined,
@@ -49,8 +50,8 @@ def _squeeze(_: Tape, shape: Shape, x: Nodes, /, **p: Any) -> Nodes:
 
 @_rule
 def _reshape(_: Tape, shape: Shape, x: Nodes, /, **p: Any) -> Nodes:
-    if p["dimensions"] is not None:
-        raise NotFusableError("it reshapes in another order")
+    if (order := p["dimensions"]) is not None:
+        x = x.placed(np.argsort(order).tolist(), tuple(x.shape[axis] for axis in order))
     ids = x.along(axis for axis in range(len(x.shape)) if axis != x.row_axis)
     if x.row_axis is None:
         return Nodes(ids.reshape(shape), shape)
@@ -82,13 +83,18 @@ def _slice(_: Tape, shape: Shape, x: Nodes, /, **p: Any) -> Nodes:
     return _sliced(x, dict(enumerate(cuts)))
 
 
-@_rule
-def _dynamic_slice(tape: Tape, shape: Shape, x: Nodes, /, *at: Nodes, **_: Any) -> Nodes:
+def _window(tape: Tape, x: Nodes, at: Sequence[Nodes], shape: Shape) -> dict[int, slice]:
+    """JAX moves a window that would stick out."""
     cuts = {}
     for axis, start in enumerate(at):
         first = min(max(int(start.known(tape)), 0), x.shape[axis] - shape[axis])
         cuts[axis] = slice(first, first + shape[axis])
-    return _sliced(x, cuts)
+    return cuts
+
+
+@_rule
+def _dynamic_slice(tape: Tape, shape: Shape, x: Nodes, /, *at: Nodes, **_: Any) -> Nodes:
+    return _sliced(x, _window(tape, x, at, shape))
 
 
 @_rule
@@ -102,10 +108,13 @@ def _split(_: Tape, shape: Shape, x: Nodes, /, **p: Any) -> list[Nodes]:
     return [_sliced(x, {p["axis"]: cut}) for cut in map(slice, [0, *ends], ends)]
 
 
+def layers(x: Nodes, axis: int) -> list[Nodes]:
+    return [x.without([axis], np.asarray(ids)) for ids in np.moveaxis(x.along([axis]), axis, 0)]
+
+
 @_rule
 def _unstack(_: Tape, shape: Shape, x: Nodes, /, *, axis: int) -> list[Nodes]:
-    layers = np.moveaxis(x.along([axis]), axis, 0)
-    return [x.without([axis], np.asarray(layer)) for layer in layers]
+    return layers(x, axis)
 
 
 @_rule
@@ -116,11 +125,43 @@ def _concatenate(_: Tape, shape: Shape, /, *parts: Nodes, dimension: int) -> Nod
 
 
 @_rule
-def _stack(tape: Tape, shape: Shape, /, *parts: Nodes, axis: int) -> Nodes:
+def stack(tape: Tape, shape: Shape, /, *parts: Nodes, axis: int) -> Nodes:
     targets = [other for other in range(len(shape)) if other != axis]
     layer = (*shape[:axis], 1, *shape[axis + 1 :])
-    layers = (part.placed(targets, layer) for part in parts)
-    return _concatenate(tape, shape, *layers, dimension=axis)
+    return _concatenate(tape, shape, *(x.placed(targets, layer) for x in parts), dimension=axis)
+
+
+@_rule
+def _tile(tape: Tape, shape: Shape, x: Nodes, /, *, reps: Shape) -> Nodes:
+    for axis, count in enumerate(reps):
+        if count > 1:
+            grown = (*shape[: axis + 1], *x.shape[axis + 1 :])
+            x = _concatenate(tape, grown, *[x] * count, dimension=axis)
+    return x
+
+
+@_rule
+def _pad(_: Tape, shape: Shape, x: Nodes, fill: Nodes, /, **p: Any) -> Nodes:
+    padded = {axis: widths for axis, widths in enumerate(p["padding_config"]) if any(widths)}
+    ids = x.along(padded)
+    for axis, (low, _high, between) in padded.items():
+        # The last entry along the axis is now the fill.
+        ids = np.insert(ids, ids.shape[axis], fill.ids.item(), axis)
+        sources = {low + k * (between + 1): k for k in range(x.shape[axis])}
+        check_size([ids.size // ids.shape[axis], shape[axis]])
+        ids = ids.take([sources.get(place, -1) for place in range(shape[axis])], axis)
+    return Nodes(ids, shape, x.row_axis)
+
+
+@_rule
+def _dynamic_update_slice(tape: Tape, shape: Shape, x: Nodes, new: Nodes, /, *at: Nodes) -> Nodes:
+    axes = [k for k in range(len(shape)) if new.shape[k] != shape[k]]
+    spread = [
+        k for k in range(len(shape)) if k in axes or max(x.ids.shape[k], new.ids.shape[k]) > 1
+    ]
+    ids, cuts = x.along(spread).copy(), _window(tape, x, at, new.shape)
+    ids[tuple(cuts[k] if k in axes else slice(None) for k in cuts)] = new.along(spread)
+    return joined(ids, shape, [x, new])
 
 
 @_rule
@@ -129,12 +170,15 @@ def _iota(tape: Tape, shape: Shape, /, **p: Any) -> Nodes:
     return constants(tape, count).placed([p["dimension"]], shape)
 
 
-@_rule
-def _cumsum(tape: Tape, shape: Shape, x: Nodes, /, *, axis: int, reverse: bool) -> Nodes:
+def _running(op: str, tape: Tape, shape: Shape, x: Nodes, /, *, axis: int, reverse: bool) -> Nodes:
     order = {axis: slice(None, None, -1 if reverse else 1)}
-    add = np.frompyfunc(partial(tape.binary, "add"), 2, 1)
-    sums = add.accumulate(_sliced(x, order).along([axis]).astype(object), axis)
-    return _sliced(x._replace(ids=sums.astype(np.intp)), order)
+    combine = np.frompyfunc(partial(tape.binary, op), 2, 1)
+    totals = combine.accumulate(_sliced(x, order).along([axis]).astype(object), axis)
+    return _sliced(x._replace(ids=totals.astype(np.intp)), order)
+
+
+RULES["cumsum"] = partial(_running, "add")
+RULES["cumprod"] = partial(_running, "mul")
 
 
 @_rule
@@ -221,4 +265,4 @@ def _scatter(
 
 
 RULES["scatter"] = partial(_scatter, None)
-RULES["scatter-add"] = partial(_scatter, "add")
+RULES.update({f"scatter-{op}": partial(_scatter, op) for op in ("add", "sub", "mul")})

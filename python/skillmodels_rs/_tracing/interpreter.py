@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from skillmodels_rs._tracing import array_rules, scalar_rules
-from skillmodels_rs._tracing.nodes import Nodes, constants, elementwise, reduced
+from skillmodels_rs._tracing import array_rules, control_flow, integers, scalar_rules, substitutes
+from skillmodels_rs._tracing.nodes import Nodes, constants, elementwise, empty, reduced
 from skillmodels_rs._tracing.tape import NotFusableError, Tape
 
 _CALLS = {
@@ -22,17 +22,25 @@ _CALLS = {
 _IDENTITIES = {"copy", "name", "pvary", "reshard", "sharding_constraint"}
 # A tape holds float64 alone. Booleans and the integers of indices fit in one exactly.
 _TYPES = {np.dtype(name) for name in ("float64", "bool", "int32", "int64")}
-_PRODUCTS = {"mul", "neg", "square", "integer_pow", "reduce_prod", "dot_general"}
 # On integers, or on booleans, these mean something else than on a tape.
 _OTHER_MEANING = {
-    "i": {"div", "pow", "not", "and", "or", "reduce_and", "reduce_or"},
-    "b": {"add", "reduce_sum", "dot_general", "cumsum", "scatter-add"},
+    "i": {"pow", "polynomial", "not", "and", "or", "xor", "reduce_and", "reduce_or"},
+    "b": {"add", "reduce_sum", "dot_general", "cumsum", "scatter-add", "scatter-sub"},
 }
 
 
-def _is_integer_arithmetic(equation: Any) -> bool:
-    """A product of integers can wrap around, and an integer has no negative zero."""
-    return equation.primitive.name in _PRODUCTS and equation.outvars[0].aval.dtype.kind == "i"
+class _OperationError(NotFusableError):
+    """Names the operation, and the function of JAX's that the user called for it."""
+
+    def __init__(self, operation: str, reason: str | None = None) -> None:
+        self.operation, self.reason = operation, reason
+        self.caller: str | None = None
+
+    def __str__(self) -> str:
+        caller = f" (in `{self.caller}`)" if self.caller not in (None, self.operation) else ""
+        return f"it uses `{self.operation}`{caller}" + (
+            f", where {self.reason}" * bool(self.reason)
+        )
 
 
 class Interpreter:
@@ -52,41 +60,78 @@ class Interpreter:
 
         for equation in jaxpr.eqns:
             results = self._apply(equation, [read(atom) for atom in equation.invars])
-            results = [results] if isinstance(results, Nodes) else results
             values.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _apply(self, equation: Any, operands: list[Nodes]) -> Nodes | list[Nodes]:
+    def _apply(self, equation: Any, operands: list[Nodes]) -> list[Nodes]:
+        name = equation.primitive.name
+        library = (
+            substitutes.library_name(equation.params[_CALLS[name]]) if name in _CALLS else None
+        )
+        try:
+            if substitute := substitutes.LIBRARY.get(library):
+                return self._run_function(substitute, equation, operands)
+            if name == "custom_jvp_call" and self.follows_rules:
+                return self._with_custom_derivative(equation, operands)
+            if name in _CALLS:
+                return self.run(equation.params[_CALLS[name]], operands)
+            if rule := control_flow.RULES.get(name):
+                return rule(self.tape, self.run, equation, operands)
+            return operands if name in _IDENTITIES else self._primitive(equation, operands)
+        except _OperationError as error:
+            error.caller = library or error.caller
+            raise
+        except NotFusableError as error:
+            named = _OperationError(name, str(error))
+            named.caller = library
+            raise named from None
+
+    def _run_function(self, function: Any, equation: Any, operands: list[Nodes]) -> list[Nodes]:
+        """Run `function` in the equation's place."""
+        types = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+        shape = equation.outvars[0].aval.shape
+        return self.run(
+            jax.make_jaxpr(lambda *x: jnp.broadcast_to(function(*x), shape))(*types), operands
+        )
+
+    def _primitive(self, equation: Any, operands: list[Nodes]) -> list[Nodes]:
+        name, avals = equation.primitive.name, [atom.aval for atom in equation.outvars]
+        if equation.effects:
+            raise _OperationError(name)
+        if all(0 in getattr(aval, "shape", ()) for aval in avals):
+            return [empty(aval.shape) for aval in avals]
+        dtype = getattr(avals[0], "dtype", None)
+        if dtype is None or dtype not in _TYPES or name in _OTHER_MEANING.get(dtype.kind, ()):
+            raise _OperationError(name, f"the result has the type {dtype}")
+        results = self._rule(equation, operands)
+        results = [results] if isinstance(results, Nodes) else results
+        if dtype.kind == "i":
+            return [integers.checked(self.tape, equation, operands, x) for x in results]
+        return results
+
+    def _rule(self, equation: Any, operands: list[Nodes]) -> Nodes | list[Nodes]:
         tape, name, params = self.tape, equation.primitive.name, equation.params
-        if name == "custom_jvp_call" and self.follows_rules:
-            return self._with_custom_derivative(equation, operands)
-        if name in _CALLS:
-            return self.run(params[_CALLS[name]], operands)
-        if name in _IDENTITIES:
-            return operands
-        result = equation.outvars[0].aval if equation.outvars else None
-        if result is None or getattr(result, "dtype", None) not in _TYPES:
-            raise NotFusableError(f"`{name}` does not give float64")
-        shape, kind = result.shape, result.dtype.kind
-        if name in _OTHER_MEANING.get(kind, ()):
-            raise NotFusableError(f"it uses `{name}` on {result.dtype}")
-        if _is_integer_arithmetic(equation) and not all(map(self._is_constant, operands)):
-            raise NotFusableError(f"it uses `{name}` on computed integers")
+        shape, dtype = equation.outvars[0].aval.shape, equation.outvars[0].aval.dtype
         if name == "convert_element_type":
-            return self._convert(operands[0], equation.invars[0].aval.dtype.kind, kind)
-        if name == "pow" and equation.invars[1].aval.dtype.kind == "i":
+            return self._convert(operands[0], equation.invars[0].aval.dtype, dtype)
+        is_integer_power = name == "pow" and equation.invars[1].aval.dtype.kind == "i"
+        if is_integer_power and not self._is_constant(operands[1]):
             # JAX's derivative differs from a float power's at 0⁰.
-            operands[1].known(tape)
+            raise NotFusableError("the exponent is a computed integer")
         if name == "integer_pow":
             power = partial(scalar_rules.integer_power, tape, power=params["y"])
             return elementwise(power, shape, operands)
-        if rule := scalar_rules.ELEMENTWISE.get(name):
+        own = integers.ELEMENTWISE.get(name) if dtype.kind == "i" else None
+        if rule := own or scalar_rules.ELEMENTWISE.get(name):
             return elementwise(partial(rule, tape), shape, operands)
         if reduction := scalar_rules.REDUCTIONS.get(name):
             return reduced(partial(reduction, tape), operands[0], params["axes"])
         if array_rule := array_rules.RULES.get(name):
             return array_rule(tape, shape, *operands, **params)
-        raise NotFusableError(f"it uses `{name}`")
+        if substitute := substitutes.PRIMITIVES.get(name):
+            return self._run_function(partial(substitute, **params), equation, operands)
+        # JAX wraps some operations in a primitive whose name says nothing.
+        raise _OperationError(type(params["_prim"]).__name__ if "_prim" in params else name)
 
     def _is_constant(self, x: Nodes) -> bool:
         return self.tape.constants.keys() >= set(x.ids.flat)
@@ -130,11 +175,11 @@ class Interpreter:
             for value, proxy in zip(values, proxies, strict=True)
         ]
 
-    def _convert(self, x: Nodes, source: str, target: str) -> Nodes:
-        if target == "b":
+    def _convert(self, x: Nodes, source: Any, target: Any) -> Nodes:
+        if target.kind == "b":
             operands = [x, constants(self.tape, 0.0)]
             is_nonzero = partial(scalar_rules.ELEMENTWISE["ne"], self.tape)
             return elementwise(is_nonzero, x.shape, operands)
-        if (source, target) == ("f", "i"):
-            raise NotFusableError("it rounds to integers")
+        if (source.kind, target.kind) == ("f", "i"):
+            return elementwise(partial(integers.from_float, self.tape, target), x.shape, [x])
         return x

@@ -25,6 +25,8 @@ class Nodes(NamedTuple):
     ids: Ids
     shape: Shape
     row_axis: int | None = None
+    bound: float = math.inf
+    """For integers, a number that none exceeds in size; see `integers.py`."""
 
     def along(self, axes: Iterable[int]) -> Ids:
         """`ids` at their true size on these axes."""
@@ -67,11 +69,17 @@ def check_size(shape: Sequence[int]) -> None:
 def constants(tape: Tape, value: Any) -> Nodes:
     aval = jax.typeof(value)
     if not isinstance(aval, jax.core.ShapedArray) or getattr(aval.dtype, "kind", "V") not in "biuf":
-        raise NotFusableError(f"a constant has the type {aval}")
+        raise NotFusableError(f"it reads a constant of the type {aval}")
     check_size(aval.shape)
     array = np.asarray(value)
+    if array.dtype.kind in "iu" and any(float(entry) != entry for entry in array.ravel().tolist()):
+        raise NotFusableError("it reads an integer with more digits than float64 has")
     ids = [tape.constant(entry) for entry in array.ravel().tolist()]
     return Nodes(np.array(ids, np.intp).reshape(array.shape), array.shape)
+
+
+def empty(shape: Shape) -> Nodes:
+    return Nodes(np.zeros([size and 1 for size in shape], np.intp), shape)
 
 
 def joined(ids: Ids, shape: Shape, parts: Iterable[Nodes]) -> Nodes:

@@ -7,6 +7,8 @@ from functools import partial, reduce
 from skillmodels_rs._tracing.tape import Tape
 
 _LARGEST_UNROLLED_POWER = 16
+# From here on, every float64 is a whole number.
+_WHOLE = 2.0**52
 
 
 def _unary(name: str) -> Callable[..., int]:
@@ -26,6 +28,21 @@ def _not(tape: Tape, a: int) -> int:
 def _min(tape: Tape, a: int, b: int) -> int:
     negated = partial(tape.unary, "neg")
     return negated(tape.binary("max", negated(a), negated(b)))
+
+
+def _floor(tape: Tape, a: int) -> int:
+    """Adding ±2⁵² rounds to a whole number, which is either the floor or the next one."""
+    a, limit = tape.frozen(a), tape.constant(_WHOLE)
+    shift = tape.select(tape.binary("less", a, tape.zero), tape.constant(-_WHOLE), limit)
+    nearest = tape.binary("sub", tape.binary("add", a, shift), shift)
+    floor = tape.binary("sub", nearest, tape.binary("less", a, nearest))
+    has_fraction = tape.select(a, tape.binary("less", tape.unary("abs", a), limit), tape.zero)
+    return tape.select(has_fraction, floor, a)
+
+
+def towards_zero(tape: Tape, a: int) -> int:
+    size = _floor(tape, tape.unary("abs", a))
+    return tape.select(tape.binary("less", a, tape.zero), tape.unary("neg", size), size)
 
 
 def _sign(tape: Tape, a: int) -> int:
@@ -87,9 +104,11 @@ ELEMENTWISE: dict[str, Callable[..., int]] = {
     "not": _not,
     "and": lambda t, a, b: t.select(a, b, t.zero),
     "or": lambda t, a, b: t.select(a, t.one, b),
+    "xor": lambda t, a, b: t.select(a, _not(t, b), b),
     "is_finite": lambda t, a: t.binary("less", t.unary("abs", a), t.constant(math.inf)),
     "min": _min,
     "sign": _sign,
+    "floor": _floor,
     "logistic": _logistic,
     "pow": _power,
     "square": lambda t, a: t.binary("mul", a, a),
@@ -132,6 +151,21 @@ def _extreme(name: str, empty: float) -> Reduction:
     return extreme
 
 
+def _position_of_extreme(comparison: str) -> Reduction:
+    """The first one wins a tie, and NaN beats any number."""
+
+    def position(tape: Tape, terms: Sequence[int]) -> int:
+        best, index = terms[0], tape.zero
+        for k, term in enumerate(terms[1:], 1):
+            is_beaten = _not(tape, ELEMENTWISE[comparison](tape, best, term))
+            is_better = tape.select(tape.binary("equals", best, best), is_beaten, tape.zero)
+            best = tape.select(is_better, term, best)
+            index = tape.select(is_better, tape.constant(k), index)
+        return index
+
+    return position
+
+
 REDUCTIONS: dict[str, Reduction] = {
     "reduce_sum": total,
     "reduce_prod": _folding("mul", 1.0),
@@ -139,4 +173,6 @@ REDUCTIONS: dict[str, Reduction] = {
     "reduce_or": _folding("or", 0.0),
     "reduce_max": _extreme("max", -math.inf),
     "reduce_min": _extreme("min", math.inf),
+    "argmax": _position_of_extreme("ge"),
+    "argmin": _position_of_extreme("le"),
 }
