@@ -95,6 +95,8 @@ def _likelihood(
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
         warn(message)
+    if (transition := likelihood.model.dynamics.transition) and transition.obstacle:
+        warn(transition.warning, UserWarning)
     return likelihood
 
 

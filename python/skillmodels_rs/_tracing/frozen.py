@@ -42,6 +42,15 @@ class Frozen:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_jaxpr", "fused")}
 
+    @property
+    def warning(self) -> str:
+        """For a function that has an `obstacle`."""
+        return (
+            f"The model's transition cannot be fused, as {self.obstacle}. The results are right, "
+            "but the filter is slower and needs more memory. The section "
+            '"Transition functions" of the manual lists what can be fused.'
+        )
+
     def _trace(self, function: tracer.Function) -> Any:
         def flat(states: jax.Array, *leaves: jax.Array) -> jax.Array:
             output = function(dict(zip(self._keys, leaves, strict=True)), states)
