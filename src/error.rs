@@ -46,6 +46,15 @@ impl Error {
         let problem = problem.to_string();
         Self::Invalid { argument, problem }
     }
+
+    /// For a caller who knows a kernel's operand by another name.
+    pub(crate) fn renamed(mut self, operand: &str, name: &'static str) -> Self {
+        match &mut self {
+            Self::Shape { argument, .. } if *argument == operand => *argument = name,
+            _ => {}
+        }
+        self
+    }
 }
 
 /// Ends the call from any depth, and on any of its threads, by unwinding to [`guarded`].

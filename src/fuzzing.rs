@@ -1,8 +1,8 @@
 //! What the fuzzer in `fuzz/` does with each input.
 
 use crate::cpu::InstructionSet;
+use crate::decoder::Spec;
 use crate::error::Result;
-use crate::kernel::Spec;
 
 /// Larger kernels are built but not run, which keeps each input quick.
 const MAX_RUN: usize = 20_000;
@@ -29,9 +29,7 @@ pub fn build_and_run(description: &[u8]) -> Result<()> {
                 .map(|operand| entries.by_ref().take(operand.len(n_rows)).collect())
                 .collect();
             let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-            runner
-                .outputs(n_rows, &inputs, |buffers| runner.run_with(set, buffers))
-                .expect("the buffers match the signature");
+            runner.outputs_with(set, n_rows, &inputs);
         }
     }
     Ok(())

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, halt};
@@ -15,13 +15,22 @@ pub const INTERVAL: Duration = Duration::from_millis(100);
 
 /// What the threads of one call share.
 #[derive(Clone, Default)]
-pub struct Flag(Option<Arc<AtomicBool>>);
+pub struct Flag(Option<Arc<Shared>>);
+
+#[derive(Default)]
+struct Shared {
+    is_stopped: AtomicBool,
+    done: AtomicUsize,
+}
+
+/// Gets the units of work that are done, and returns whether to stop.
+type Question = Box<dyn FnMut(usize) -> bool>;
 
 #[derive(Default)]
 struct Watch {
     flag: Flag,
-    /// Returns whether to stop, and when it was last asked.
-    question: Option<(Box<dyn FnMut() -> bool>, Instant)>,
+    /// With when it was last asked.
+    question: Option<(Question, Instant)>,
 }
 
 thread_local! {
@@ -38,7 +47,7 @@ impl Drop for Restore {
 }
 
 /// Runs `call`, which halts with [`Error::Interrupted`] once `should_stop` says so.
-pub fn watched<T>(should_stop: impl FnMut() -> bool + 'static, call: impl FnOnce() -> T) -> T {
+pub fn watched<T>(should_stop: impl FnMut(usize) -> bool + 'static, call: impl FnOnce() -> T) -> T {
     let question = Some((Box::new(should_stop) as _, Instant::now()));
     let _outer = Restore(WATCH.replace(Watch { flag: Flag(Some(Arc::default())), question }));
     call()
@@ -56,19 +65,26 @@ impl Flag {
     }
 }
 
+/// Counts a unit of work.
+pub fn advance() {
+    if let Flag(Some(flag)) = Flag::of_this_thread() {
+        flag.done.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
 /// Halts if the call has been stopped.
 pub fn check() {
     let Flag(Some(flag)) = Flag::of_this_thread() else { return };
     // The answer may come from code that calls us again, so nothing stays borrowed.
     let is_due = |(_, asked): &mut (_, Instant)| asked.elapsed() >= INTERVAL;
     if let Some((mut ask, _)) = WATCH.with_borrow_mut(|watch| watch.question.take_if(is_due)) {
-        if ask() {
-            flag.store(true, Ordering::Relaxed);
+        if ask(flag.done.load(Ordering::Relaxed)) {
+            flag.is_stopped.store(true, Ordering::Relaxed);
         } else {
             WATCH.with_borrow_mut(|watch| watch.question = Some((ask, Instant::now())));
         }
     }
-    if flag.load(Ordering::Relaxed) {
+    if flag.is_stopped.load(Ordering::Relaxed) {
         halt(Error::Interrupted);
     }
 }

@@ -15,38 +15,55 @@
 #[cfg(test)]
 extern crate self as skillmodels_rs;
 
-mod api;
+// From the bottom up: a module uses only those above it in this list.
+mod error;
+
+mod interrupt;
+mod matrix;
+mod memory;
+mod operands;
+mod real;
+mod slices;
+
+mod tape;
+mod threads;
+
+mod dense;
+mod transition;
+
+mod batch;
+mod kalman;
+
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod device;
-mod error;
 mod filter;
+mod steps;
+
+mod device;
+
+mod runner;
+
+mod decoder;
+
+mod api;
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod interrupt;
-mod kalman;
-mod kernel;
-mod memory;
-#[cfg(feature = "python")]
-mod python;
-mod real;
-mod runner;
-mod slices;
-mod tape;
-#[cfg(test)]
-mod tests;
-mod transition;
 #[cfg(feature = "python")]
 mod xla;
 
+#[cfg(feature = "python")]
+mod python;
+#[cfg(test)]
+mod tests;
+
 pub use api::*;
-pub use cpu::n_threads;
 pub use error::{Error, Result};
-pub use kernel::MAX_LATENT_FACTORS;
+pub use kalman::MAX_LATENT_FACTORS;
 pub use real::{Real, Special};
 pub use tape::{MAX_TAPE_LENGTH, Symbol};
+pub use threads::n_threads;
 pub use transition::Transition;
 
 /// Where calls run: `cpu`, or the name of a GPU.

@@ -1,29 +1,23 @@
-//! A kernel, ready to run on flat buffers.
+//! A kernel, ready to run on the chosen device.
 
-use crate::cpu::{self, InstructionSet};
+use std::sync::Arc;
+
+use crate::batch::{Backend, Buffers, Kernel, Program, Signature, Tiles, record};
+use crate::cpu::{InstructionSet, OnCpu};
 #[cfg(feature = "cuda")]
-use crate::cuda;
+use crate::cuda::{Code, OnGpu};
 use crate::device::Device;
 use crate::error::Result;
-use crate::kernel::{Kernel, Program, Signature, record};
-use crate::memory::zeros;
-
-/// The buffers of one call. Each is row-major.
-pub struct Buffers<'a, 'b> {
-    pub n_rows: usize,
-    pub inputs: &'a [&'a [f64]],
-    pub outputs: &'a mut [&'b mut [f64]],
-}
 
 /// [`Kernel`] without its generic methods.
 trait AnyKernel: Send + Sync {
-    fn run(&self, signature: &Signature, set: InstructionSet, buffers: Buffers);
+    fn on_cpu(self: Arc<Self>, set: InstructionSet) -> Box<dyn Backend>;
     fn record(&self) -> Program;
 }
 
 impl<K: Kernel> AnyKernel for K {
-    fn run(&self, signature: &Signature, set: InstructionSet, buffers: Buffers) {
-        cpu::run(self, signature, set, buffers);
+    fn on_cpu(self: Arc<Self>, set: InstructionSet) -> Box<dyn Backend> {
+        Box::new(OnCpu::new(self, set))
     }
 
     fn record(&self) -> Program {
@@ -32,20 +26,23 @@ impl<K: Kernel> AnyKernel for K {
 }
 
 pub struct Runner {
-    kernel: Box<dyn AnyKernel>,
+    kernel: Arc<dyn AnyKernel>,
     signature: Signature,
+    cpu: Box<dyn Backend>,
     #[cfg(feature = "cuda")]
-    gpu_code: once_cell::race::OnceBox<Option<cuda::Code>>,
+    gpu_code: once_cell::race::OnceBox<Option<Code>>,
 }
 
 impl Runner {
-    pub fn new(kernel: impl Kernel + 'static) -> Self {
-        Self {
-            signature: kernel.signature(),
-            kernel: Box::new(kernel),
+    pub fn new(kernel: impl Kernel) -> Result<Self> {
+        let (signature, kernel) = (kernel.signature(), Arc::new(kernel));
+        Ok(Self {
+            cpu: kernel.clone().on_cpu(InstructionSet::best()?),
+            kernel,
+            signature,
             #[cfg(feature = "cuda")]
             gpu_code: Default::default(),
-        }
+        })
     }
 
     pub fn signature(&self) -> &Signature {
@@ -58,46 +55,41 @@ impl Runner {
 
     /// None if the kernel runs on the CPU even where a GPU is chosen.
     #[cfg(feature = "cuda")]
-    pub fn gpu_code(&self) -> Option<&cuda::Code> {
-        self.gpu_code.get_or_init(|| Box::new(cuda::Code::new(self))).as_ref()
+    pub fn gpu_code(&self) -> Option<&Code> {
+        let code = || Box::new(Code::new(&self.signature, || self.record()));
+        self.gpu_code.get_or_init(code).as_ref()
     }
 
-    fn check(&self, buffers: &Buffers) -> Result<()> {
-        let inputs: Vec<_> = buffers.inputs.iter().map(|buffer| buffer.len()).collect();
-        let outputs: Vec<_> = buffers.outputs.iter().map(|buffer| buffer.len()).collect();
-        self.signature.check(buffers.n_rows, &inputs, &outputs)
+    #[cfg(feature = "cuda")]
+    pub fn on_gpu(&self, context: crate::cuda::Context) -> OnGpu<'_> {
+        OnGpu { context, signature: &self.signature, code: self.gpu_code(), cpu: &*self.cpu }
     }
 
-    /// Runs on the chosen device.
-    pub fn run(&self, buffers: Buffers) -> Result<()> {
+    pub fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
+        self.signature.check(resident.map_or(0, |tiles| tiles.widths.len()), &buffers)?;
         match Device::chosen()? {
-            Device::Cpu => self.run_on_cpu(buffers),
+            Device::Cpu => self.cpu.run(resident, buffers),
             #[cfg(feature = "cuda")]
-            Device::Cuda(context, _) => {
-                self.check(&buffers)?;
-                cuda::run_with_copies(*context, self, buffers)
-            }
+            Device::Cuda(context, _) => self.on_gpu(*context).run(resident, buffers),
         }
-    }
-
-    pub fn run_on_cpu(&self, buffers: Buffers) -> Result<()> {
-        self.run_with(InstructionSet::best()?, buffers)
-    }
-
-    pub fn run_with(&self, set: InstructionSet, buffers: Buffers) -> Result<()> {
-        self.check(&buffers)?;
-        self.kernel.run(&self.signature, set, buffers);
-        Ok(())
     }
 
     /// The outputs for these inputs, in new buffers.
     pub fn outputs(
-        &self, n_rows: usize, inputs: &[&[f64]], run: impl FnOnce(Buffers) -> Result<()>,
+        &self, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
     ) -> Result<Vec<Vec<f64>>> {
-        let mut results: Vec<_> =
-            self.signature.outputs.iter().map(|operand| zeros(operand.len(n_rows))).collect();
-        let mut outputs: Vec<_> = results.iter_mut().map(Vec::as_mut_slice).collect();
-        run(Buffers { n_rows, inputs, outputs: &mut outputs })?;
-        Ok(results)
+        self.signature.outputs_of(n_rows, inputs, |buffers| self.run(resident, buffers))
+    }
+
+    /// Like [`Runner::outputs`], on the CPU with any of its instruction sets.
+    #[cfg(any(fuzzing, test))]
+    pub fn outputs_with(
+        &self, set: InstructionSet, n_rows: usize, inputs: &[&[f64]],
+    ) -> Vec<Vec<f64>> {
+        let run = |buffers: Buffers| {
+            self.signature.check(0, &buffers)?;
+            self.kernel.clone().on_cpu(set).run(None, buffers)
+        };
+        self.signature.outputs_of(n_rows, inputs, run).expect("the buffers match the signature")
     }
 }

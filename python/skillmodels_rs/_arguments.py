@@ -55,21 +55,21 @@ def with_axes(name: str, value: Any, *axes: str) -> Array:
     return result
 
 
-def beliefs(states: Any, upper_chols: Any) -> tuple[Array, Array]:
-    states = with_axes("states", states, "n_obs", "n_mixtures", "n_latent")
+def states(value: Any) -> Array:
+    """They set the sizes of a call."""
+    states = with_axes("states", value, "n_obs", "n_mixtures", "n_latent")
     _, n_mixtures, n = states.shape
     if not (n_mixtures and 1 <= n <= MAX_LATENT_FACTORS):
         raise ValueError(
             f"`states` must have a mixture component and from 1 to {MAX_LATENT_FACTORS} "
             f"latent factors, but has shape {states.shape}."
         )
-    return states, shaped("upper_chols", upper_chols, (*states.shape, n))
+    return states
 
 
-def columns(name: str, value: Any, n_obs: int) -> Array:
-    """An array with a row for each individual, and any number of columns."""
-    result = with_axes(name, value, "n_obs", "n_columns")
-    return shaped(name, result, (n_obs, result.shape[1]))
+def columns(name: str, value: Any) -> Array:
+    """An array with a row for each individual, whose columns set a size of the call."""
+    return with_axes(name, value, "n_obs", "n_columns")
 
 
 def coefficients(trans_coeffs: Any, key: str, length: int) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skillmodels_rs import _fork, _primitive
+from skillmodels_rs import _arguments, _fork, _primitive
 from skillmodels_rs._arguments import Array
 from skillmodels_rs._kernel import Kernel
 
@@ -44,3 +44,23 @@ def run(kernel: Kernel, operands: Sequence[Array]) -> list[Any]:
     outputs = [np.empty(output.full_shape(n_rows)) for output in kernel.outputs]
     kernel.runner().run(n_rows, operands, outputs)
     return outputs
+
+
+def checked(kernel: Kernel, arguments: dict[str, Any]) -> list[Array]:
+    """The kernel's inputs, each checked against its declaration.
+
+    `trans_coeffs` is a list of arrays, from whose shapes the kernel was built.
+    """
+    n_rows, pieces = len(arguments[kernel.inputs[0].name]), iter(arguments.get("trans_coeffs", ()))
+    return [
+        next(pieces)
+        if name == "trans_coeffs"
+        else _arguments.shaped(name, arguments[name], (n_rows, *shape) if per_row else shape)
+        for name, shape, per_row in kernel.inputs
+    ]
+
+
+def call(kernel: Kernel, **arguments: Any) -> dict[str, Any]:
+    """`run`, with names for the inputs and the outputs."""
+    results = run(kernel, checked(kernel, arguments))
+    return {output.name: x for output, x in zip(kernel.outputs, results, strict=True)}

@@ -1,4 +1,4 @@
-"""The description of a native kernel and of its derivatives; see `src/kernel/spec.rs`."""
+"""The description of a native kernel and of its derivatives; see `src/decoder.rs`."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -20,19 +20,12 @@ _runner = lru_cache(maxsize=64)(Runner)
 class Operand(NamedTuple):
     """An array that all rows share, or else the entry of one row."""
 
+    name: str
     shape: tuple[int, ...]
     per_row: bool
 
     def full_shape(self, n_rows: int) -> tuple[int, ...]:
         return (n_rows, *self.shape) if self.per_row else self.shape
-
-
-def row(*shape: int) -> Operand:
-    return Operand(shape, per_row=True)
-
-
-def shared(*shape: int) -> Operand:
-    return Operand(shape, per_row=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +51,16 @@ class Kernel:
     """How many of the last inputs are tangents or cotangents."""
     varied: Mask = ()
     """The inputs of the kernel before, in which this one is its derivative."""
+
+    @classmethod
+    def of(cls, name: str, base: str, **more: Any) -> "Kernel":
+        """With the operands that the native side declares."""
+        kernel = cls(name, base, (), (), **more)
+        inputs, outputs = (
+            tuple(Operand(name, tuple(shape), per_row) for name, shape, per_row in declared)
+            for declared in kernel.runner().signature()
+        )
+        return replace(kernel, inputs=inputs, outputs=outputs)
 
     def __repr__(self) -> str:
         return self.name
@@ -142,20 +145,12 @@ class Kernel:
 
 
 class Sizes(NamedTuple):
-    """The sizes of a batch of beliefs, as in `src/kernel/mod.rs`."""
+    """The sizes of a batch of beliefs, as in `src/kalman/sizes.rs`."""
 
     n_mixtures: int
     n_latent: int
     n_observed: int
     """The number of observed factors in a predict, and of controls in an update."""
-
-    def beliefs(self) -> tuple[Operand, ...]:
-        n = self.n_latent
-        return row(self.n_mixtures, n), row(self.n_mixtures, n, n)
-
-    def anchored(self, n_columns: int) -> tuple[Operand, ...]:
-        """The shock sds, the anchoring scales and the anchoring constants."""
-        return shared(self.n_latent), shared(2, n_columns), shared(2, n_columns)
 
     def describe(self, kind: str, **rest: Any) -> str:
         return json.dumps({kind: {"sizes": self._asdict(), **rest}}, separators=(",", ":"))

@@ -9,20 +9,13 @@ from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._arguments import Array
-from skillmodels_rs._kernel import Kernel, Sizes, row, shared
+from skillmodels_rs._kernel import Kernel, Sizes
 
 
 @lru_cache(maxsize=256)
 def _kernel(n_mixtures: int, n_observed: int, is_constant: tuple[bool, ...]) -> Kernel:
-    n = len(is_constant)
-    sizes = Sizes(n_mixtures, n, n_observed)
-    coefficients = [shared(n + n_observed + 1)] * is_constant.count(False)
-    return Kernel(
-        "linear",
-        sizes.describe("linear", is_constant=is_constant),
-        (*sizes.beliefs(), row(n_observed), *sizes.anchored(n), *coefficients),
-        sizes.beliefs(),
-    )
+    sizes = Sizes(n_mixtures, len(is_constant), n_observed)
+    return Kernel.of("linear", sizes.describe("linear", is_constant=is_constant))
 
 
 def _latent_columns(name: str, value: ArrayLike, n: int, n_all: int) -> Array:
@@ -71,7 +64,7 @@ def linear_predict(
         The predicted states and upper triangular factors, in float64. They are JAX
         arrays if any argument is one, and otherwise NumPy arrays.
     """
-    means, factors = _arguments.beliefs(states, upper_chols)
+    means = _arguments.states(states)
     (n_obs, n_mixtures, n), n_all = means.shape, n_all_factors
     if len(latent_factors) != n:
         raise ValueError(
@@ -87,19 +80,21 @@ def linear_predict(
         )
     is_constant = tuple(index in constant_factor_indices for index in range(n))
     n_all = int(n_all)
-    operands = [
-        means,
-        factors,
-        _arguments.shaped("observed_factors", observed_factors, (n_obs, n_all - n)),
-        _arguments.shaped("shock_sds", shock_sds, (n,)),
-        _latent_columns("anchoring_scaling_factors", anchoring_scaling_factors, n, n_all),
-        _latent_columns("anchoring_constants", anchoring_constants, n, n_all),
-        *(
+    predicted = _dispatch.call(
+        _kernel(n_mixtures, n_all - n, is_constant),
+        states=means,
+        upper_chols=upper_chols,
+        observed_factors=observed_factors,
+        observed_factor_vars=np.empty((n_obs, 0)),
+        shock_sds=shock_sds,
+        anchoring_scaling_factors=_latent_columns(
+            "anchoring_scaling_factors", anchoring_scaling_factors, n, n_all
+        ),
+        anchoring_constants=_latent_columns("anchoring_constants", anchoring_constants, n, n_all),
+        trans_coeffs=[
             _arguments.coefficients(trans_coeffs, name, n_all + 1)
             for name, constant in zip(latent_factors, is_constant, strict=True)
             if not constant
-        ),
-    ]
-    kernel = _kernel(n_mixtures, n_all - n, is_constant)
-    new_states, new_chols = _dispatch.run(kernel, operands)
-    return new_states, new_chols
+        ],
+    )
+    return predicted["states"], predicted["upper_chols"]

@@ -50,6 +50,7 @@ def get_maximization_inputs(
     *,
     chs_options: CHSEstimationOptions | None = None,
     fixed_params: pd.DataFrame | None = None,
+    weights: str | None = None,
     mesh: Mesh | None = None,
 ) -> dict[str, Any]:
     """skillmodels' function of the same name, on our filter.
@@ -60,11 +61,14 @@ def get_maximization_inputs(
         split_dataset: Has no effect, as memory does not grow with the sample.
         chs_options: skillmodels' options.
         fixed_params: Parameters to hold at the values in the column "value".
+        weights: A column that is constant within an individual. It multiplies their
+            contribution and their scores.
         mesh: Devices to spread the individuals over.
 
     Returns:
-        skillmodels' entries, and "scores": a function from `params` to each individual's
-        gradient, (n_obs, n_params). Gradients are in the order of "params_template".
+        skillmodels' entries, and two more functions of `params`: "scores" gives each
+        individual's gradient, (n_obs, n_params), and "hessian" the exact second derivatives.
+        Derivatives are in the order of "params_template".
     """
     from skillmodels_rs._skillmodels import inputs
 
@@ -74,6 +78,7 @@ def get_maximization_inputs(
         split_dataset,
         chs_options=chs_options,
         fixed_params=fixed_params,
+        weights=weights,
         mesh=mesh,
     )
 

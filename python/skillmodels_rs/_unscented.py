@@ -1,8 +1,8 @@
 """The unscented predict, with skillmodels' signature."""
 
-import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -12,68 +12,55 @@ from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch, _tracing
 from skillmodels_rs._arguments import Array, Shape
-from skillmodels_rs._kernel import Kernel, Sizes, row, shared
+from skillmodels_rs._kernel import Kernel, Sizes
 
 
 @lru_cache(maxsize=256)
-def _part_kernels(sizes: Sizes) -> tuple[Kernel, Kernel]:
-    n_mixtures, n, n_observed = sizes
-    anchored = sizes.anchored(n + n_observed)
-    place = Kernel(
-        "sigma_points",
-        sizes.describe("unscented_part", part="sigma_points"),
-        (*sizes.beliefs(), row(n_observed), shared(), *anchored),
-        (row(n_mixtures, n + n_observed, 2 * n + 1),),
-    )
-    summarise = Kernel(
-        "moments",
-        sizes.describe("unscented_part", part="moments"),
-        (row(n_mixtures, n, 2 * n + 1), *anchored, shared(2 * n + 1)),
-        sizes.beliefs(),
-    )
-    return place, summarise
+def part_kernel(sizes: Sizes, part: str) -> Kernel:
+    return Kernel.of(part, sizes.describe("unscented_part", part=part))
 
 
 @lru_cache(maxsize=64)
-def _fused_kernel(sizes: Sizes, fused: _tracing.Fused, params: tuple[Shape, ...]) -> Kernel:
-    place, _ = _part_kernels(sizes)
-    widths = [math.prod(shape) for shape in params]
-    return Kernel(
-        "unscented",
-        sizes.describe("unscented", param_widths=widths, transition=fused.description),
-        (*place.inputs, shared(2 * sizes.n_latent + 1), *(shared(*shape) for shape in params)),
-        sizes.beliefs(),
-        stepwise=partial(_stepwise, sizes, fused.evaluate),
-    )
+def _fused_kernel(sizes: Sizes, fused: _tracing.Fused, shapes: tuple[Shape, ...]) -> Kernel:
+    base = sizes.describe("unscented", param_shapes=shapes, transition=fused.description)
+    kernel = Kernel.of("unscented", base)
+    names = [operand.name for operand in kernel.inputs[: len(kernel.inputs) - len(shapes)]]
+
+    def stepwise(*operands: Any) -> list[Any]:
+        named = dict(zip(names, operands, strict=False), trans_coeffs=operands[len(names) :])
+        return list(_stepwise(sizes, fused.evaluate, named).values())
+
+    return replace(kernel, stepwise=stepwise)
 
 
-def _stepwise(sizes: Sizes, function: Callable[..., Any], *operands: Array) -> list[Any]:
-    """The predict with JAX between two kernels. `function` takes the points first."""
-    place, summarise = _part_kernels(sizes)
-    n_inputs = len(place.inputs)
-    anchored, (weights, *params) = (
-        operands[n_inputs - 3 : n_inputs],
-        operands[n_inputs:],
-    )
-    (points,) = _dispatch.run(place, operands[:n_inputs])
+def transformed(sizes: Sizes, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """The values at the sigma points. `function` takes the points, then the coefficients."""
+    points = _dispatch.call(part_kernel(sizes, "sigma_points"), **arguments)["points"]
     n_obs, n_mixtures, n_all, n_points = points.shape
     if not n_obs:
-        return _dispatch.run(summarise, [points[:, :, : sizes.n_latent], *anchored, weights])
+        return points[:, :, : sizes.n_latent]
     _dispatch.require_jax()
-    rows = points.swapaxes(2, 3).reshape(-1, n_all)
+    inputs = points.swapaxes(2, 3).reshape(-1, n_all), *arguments["trans_coeffs"]
     with jax.enable_x64(True):
-        values = function(*(jnp.asarray(x, jnp.float64) for x in (rows, *params)))
-    _tracing.check_output(values, (len(rows), sizes.n_latent))
-    if _dispatch.is_numpy(operands) and not isinstance(values, jax.core.Tracer):
+        values = function(*(jnp.asarray(x, jnp.float64) for x in inputs))
+    _tracing.check_output(values, (len(inputs[0]), sizes.n_latent))
+    if _dispatch.is_numpy(inputs) and not isinstance(values, jax.core.Tracer):
         values = np.asarray(values)
     values = values.reshape(n_obs, n_mixtures, n_points, sizes.n_latent).swapaxes(2, 3)
-    values = _arguments.array("the result of `transition_func`", values)
-    return _dispatch.run(summarise, [values, *anchored, weights])
+    return _arguments.array("the result of `transition_func`", values)
 
 
-def _weights(sigma_weights: ArrayLike, n_points: int) -> Array:
-    weights = _arguments.shaped("sigma_weights", sigma_weights, (n_points,))
-    if not isinstance(weights, jax.core.Tracer) and np.asarray(weights).min() < 0:
+def _stepwise(
+    sizes: Sizes, function: Callable[..., Any], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """The predict with JAX between two kernels."""
+    values = transformed(sizes, function, arguments)
+    return _dispatch.call(part_kernel(sizes, "moments"), values=values, **arguments)
+
+
+def _weights(sigma_weights: ArrayLike) -> Array:
+    weights = _arguments.array("sigma_weights", sigma_weights)
+    if not isinstance(weights, jax.core.Tracer) and np.asarray(weights).min(initial=0) < 0:
         raise ValueError(f"`sigma_weights` must not be negative, but is {weights}.")
     return weights
 
@@ -113,23 +100,26 @@ def unscented_predict(
     if not callable(transition_func):
         kind = type(transition_func).__name__
         raise TypeError(f"`transition_func` must be callable, but is a {kind}.")
-    means, factors = _arguments.beliefs(states, upper_chols)
+    means = _arguments.states(states)
     n_obs, n_mixtures, n = means.shape
-    observed = _arguments.columns("observed_factors", observed_factors, n_obs)
+    observed = _arguments.columns("observed_factors", observed_factors)
     sizes, n_all = Sizes(n_mixtures, n, observed.shape[1]), n + observed.shape[1]
     leaves, layout = _tracing.Layout.flatten(trans_coeffs)
     coeffs = [_arguments.array("trans_coeffs", leaf) for leaf in leaves]
-    operands = [
-        means,
-        factors,
-        observed,
-        _arguments.shaped("sigma_scaling_factor", sigma_scaling_factor, ()),
-        _arguments.shaped("shock_sds", shock_sds, (n,)),
-        _arguments.shaped("anchoring_scaling_factors", anchoring_scaling_factors, (2, n_all)),
-        _arguments.shaped("anchoring_constants", anchoring_constants, (2, n_all)),
-        _weights(sigma_weights, 2 * n + 1),
-        *coeffs,
-    ]
+    arguments = {
+        "states": means,
+        "upper_chols": upper_chols,
+        "observed_factors": observed,
+        "observed_factor_vars": np.empty((n_obs, 0)),
+        "sigma_scaling_factor": sigma_scaling_factor,
+        "shock_sds": shock_sds,
+        "anchoring_scaling_factors": anchoring_scaling_factors,
+        "anchoring_constants": anchoring_constants,
+        "sigma_weights": _weights(sigma_weights),
+        "trans_coeffs": coeffs,
+    }
+    # A wrong shape is named before the function can stumble over it.
+    _dispatch.checked(part_kernel(sizes, "sigma_points"), arguments)
 
     points = max(n_obs, 1) * n_mixtures * (2 * n + 1), n_all
     fused, tracers = (
@@ -138,10 +128,8 @@ def unscented_predict(
         else _tracing.fuse(transition_func, coeffs, layout, points, n)
     )
     if fused is None:
-        new_states, new_chols = _stepwise(
-            sizes, lambda x, *own: transition_func(layout.unflatten(own), x), *operands
-        )
+        new = _stepwise(sizes, lambda x, *own: transition_func(layout.unflatten(own), x), arguments)
     else:
         kernel = _fused_kernel(sizes, fused, tuple(x.shape for x in (*coeffs, *tracers)))
-        new_states, new_chols = _dispatch.run(kernel, [*operands, *tracers])
-    return new_states, new_chols
+        new = _dispatch.call(kernel, **arguments | {"trans_coeffs": [*coeffs, *tracers]})
+    return new["states"], new["upper_chols"]

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Ix1, Ix2};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, ArrayViewD};
 
-use super::{Outputs, flat};
-use crate::error::{Result, check_shape};
+use super::call::{self, Outputs};
+use crate::batch::Tangent;
+use crate::error::{Result, guarded};
+use crate::filter::history::{History, Report};
 use crate::filter::model::Model;
-use crate::filter::{FilterPass, Pass, Prepared};
+use crate::filter::{Data, FilterPass, Pass, Prepared};
 use crate::runner::Runner;
 
 /// The data of all individuals, in any memory layout.
@@ -24,6 +26,9 @@ pub struct Panel<'a> {
 }
 
 /// A [`Model`], checked and laid out once, to be evaluated at many parameters.
+///
+/// Its own methods read the panel in place. For many calls on one panel, and for weights, second
+/// derivatives, states and fits, take a [`Filter::sample`].
 ///
 /// ```
 /// use ndarray::{Array3, array};
@@ -68,54 +73,65 @@ pub struct Panel<'a> {
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
 pub struct Filter {
-    prepared: Arc<Prepared>,
-    values: Runner,
-    gradient: Runner,
-    scores: Runner,
+    pub(super) passes: Arc<Passes>,
+}
+
+pub(super) struct Passes {
+    pub prepared: Arc<Prepared>,
+    pub values: Runner,
+    pub gradient: Runner,
+    pub scores: Runner,
+    /// The gradient's derivative along a vector of parameters.
+    pub curvature: Runner,
+    pub filtered: Runner,
+    pub smoothed: Runner,
+    pub tables: Runner,
 }
 
 impl Filter {
     /// Refuses a model whose parts do not fit together, and names the part.
     pub fn new(model: Model) -> Result<Self> {
-        let prepared = Prepared::new(model)?;
-        let [values, gradient, scores] = [Pass::Values, Pass::Gradient, Pass::Scores]
-            .map(|pass| Runner::new(FilterPass { prepared: prepared.clone(), pass }));
-        Ok(Self { prepared, values, gradient, scores })
+        guarded(|| {
+            let prepared = Prepared::new(model)?;
+            let kernel = |pass| FilterPass { prepared: prepared.clone(), pass };
+            let history = |report| Runner::new(History::new(prepared.clone(), report));
+            let passes = Passes {
+                values: Runner::new(kernel(Pass::Values))?,
+                gradient: Runner::new(kernel(Pass::Gradient))?,
+                scores: Runner::new(kernel(Pass::Scores))?,
+                curvature: Runner::new(Tangent::of_shared(kernel(Pass::Adjoint)))?,
+                filtered: history(Report::Filtered)?,
+                smoothed: history(Report::Smoothed)?,
+                tables: history(Report::Tables)?,
+                prepared,
+            };
+            Ok(Self { passes: Arc::new(passes) })
+        })
     }
 
     /// The model that it was built from.
     pub fn model(&self) -> &Model {
-        &self.prepared.model
+        &self.passes.prepared.model
     }
 
     /// Each individual's contribution to the log-likelihood, (n_obs).
     pub fn loglikes(&self, panel: Panel<'_>, params: ArrayView1<'_, f64>) -> Result<Array1<f64>> {
-        Ok(self.run(&self.values, panel, params)?.array(Ix1(panel.n_obs())))
+        Ok(panel.run(&self.passes.values, &[params])?.array())
     }
 
     /// The contributions and the gradient of their sum, (n_params), from one pass.
     pub fn loglikes_and_gradient(
         &self, panel: Panel<'_>, params: ArrayView1<'_, f64>,
     ) -> Result<(Array1<f64>, Array1<f64>)> {
-        let mut outputs = self.run(&self.gradient, panel, params)?;
-        Ok((outputs.array(Ix1(panel.n_obs())), outputs.array(params.raw_dim())))
+        let one = ArrayView1::from(&[1.0]);
+        let weights = one.broadcast(panel.measurements.nrows()).expect("one entry fits any length");
+        let mut outputs = panel.run(&self.passes.gradient, &[params.view(), weights])?;
+        Ok((outputs.array(), outputs.array()))
     }
 
     /// The gradient of each individual's contribution, (n_obs, n_params).
     pub fn scores(&self, panel: Panel<'_>, params: ArrayView1<'_, f64>) -> Result<Array2<f64>> {
-        Ok(self.run(&self.scores, panel, params)?.array(Ix2(panel.n_obs(), params.len())))
-    }
-
-    fn run(&self, runner: &Runner, panel: Panel, params: ArrayView1<f64>) -> Result<Outputs> {
-        let (Panel { measurements, controls, observed_factors }, n_obs) = (panel, panel.n_obs());
-        let model @ Model { n_params, n_controls, n_observed, periods, steps, .. } = self.model();
-        check_shape("measurements", measurements.shape(), &[n_obs, model.measurements().count()])?;
-        check_shape("controls", controls.shape(), &[n_obs, periods.len(), *n_controls])?;
-        let observed_shape = [n_obs, steps.len(), *n_observed];
-        check_shape("observed_factors", observed_factors.shape(), &observed_shape)?;
-        check_shape("params", params.shape(), &[*n_params])?;
-        let inputs = [flat(measurements), flat(controls), flat(observed_factors), flat(params)];
-        Outputs::of(runner, n_obs, &inputs)
+        Ok(panel.run(&self.passes.scores, &[params])?.array())
     }
 }
 
@@ -126,7 +142,17 @@ impl fmt::Debug for Filter {
 }
 
 impl Panel<'_> {
-    fn n_obs(self) -> usize {
-        self.measurements.nrows()
+    pub(super) fn views(&self) -> Vec<ArrayViewD<'_, f64>> {
+        let data = Data {
+            measurements: self.measurements.view().into_dyn(),
+            controls: self.controls.view().into_dyn(),
+            observed_factors: self.observed_factors.view().into_dyn(),
+        };
+        data.list()
+    }
+
+    fn run(self, runner: &Runner, vectors: &[ArrayView1<f64>]) -> Result<Outputs> {
+        let vectors = vectors.iter().map(|vector| vector.view().into_dyn());
+        call::run(runner, &self.views().into_iter().chain(vectors).collect::<Vec<_>>())
     }
 }

@@ -1,18 +1,19 @@
 //! The crate's functions on ndarray views.
 
+mod call;
 mod filter;
 mod predict;
+mod sample;
 mod update;
 
-use std::borrow::Cow;
+use ndarray::{Array3, Array4, ArrayView3, ArrayView4, ArrayViewD};
 
-use ndarray::{Array, Array3, Array4, ArrayView, ArrayView3, ArrayView4, Dimension};
-
-use crate::error::{Result, check_shape, guarded};
-use crate::kernel::Sizes;
-use crate::runner::Runner;
-pub use filter::*;
+use crate::kalman::Sizes;
+use crate::kalman::mixture::Mixture;
+use call::Outputs;
+pub use filter::{Filter, Panel};
 pub use predict::*;
+pub use sample::{Sample, States, Tables};
 pub use update::*;
 
 /// The description of a model, from which a [`Filter`] is built.
@@ -47,58 +48,19 @@ impl Beliefs {
 }
 
 impl<'a> BeliefsView<'a> {
-    fn sizes(self, n_observed: usize) -> Result<Sizes> {
-        let (n_obs, n_mixtures, n_latent) = self.states.dim();
-        let sizes = Sizes { n_mixtures, n_latent, n_observed };
-        sizes.check()?;
-        check_shape(
-            "upper_chols",
-            self.upper_chols.shape(),
-            &[n_obs, n_mixtures, n_latent, n_latent],
-        )?;
-        Ok(sizes)
+    fn sizes(self, n_observed: usize) -> Sizes {
+        let (_, n_mixtures, n_latent) = self.states.dim();
+        Sizes::new(n_mixtures, n_latent, n_observed)
     }
 
-    fn flat(self) -> [Cow<'a, [f64]>; 2] {
-        [flat(self.states), flat(self.upper_chols)]
-    }
-
-    /// These cotangents, once they are known to have the shapes of `primal`.
-    fn flat_like(self, primal: BeliefsView) -> Result<[Cow<'a, [f64]>; 2]> {
-        check_shape("cotangents.states", self.states.shape(), primal.states.shape())?;
-        check_shape(
-            "cotangents.upper_chols",
-            self.upper_chols.shape(),
-            primal.upper_chols.shape(),
-        )?;
-        Ok(self.flat())
+    fn views(self) -> Vec<ArrayViewD<'a, f64>> {
+        Mixture { states: self.states.into_dyn(), upper_chols: self.upper_chols.into_dyn() }.list()
     }
 }
-
-/// The entries in row-major order, without a copy if they are stored that way.
-fn flat<D: Dimension>(view: ArrayView<'_, f64, D>) -> Cow<'_, [f64]> {
-    view.to_slice().map_or_else(|| view.iter().copied().collect(), Cow::Borrowed)
-}
-
-/// A kernel's outputs, to be taken in order.
-struct Outputs(std::vec::IntoIter<Vec<f64>>);
 
 impl Outputs {
-    fn of(runner: &Runner, n_rows: usize, inputs: &[Cow<[f64]>]) -> Result<Self> {
-        let inputs: Vec<&[f64]> = inputs.iter().map(AsRef::as_ref).collect();
-        let outputs = guarded(|| runner.outputs(n_rows, &inputs, |buffers| runner.run(buffers)))?;
-        Ok(Self(outputs.into_iter()))
-    }
-
-    fn array<D: Dimension>(&mut self, shape: D) -> Array<f64, D> {
-        let entries = self.0.next().expect("the signature has this output");
-        Array::from_shape_vec(shape, entries).expect("the signature has this shape")
-    }
-
-    fn beliefs(&mut self, like: BeliefsView) -> Beliefs {
-        Beliefs {
-            states: self.array(like.states.raw_dim()),
-            upper_chols: self.array(like.upper_chols.raw_dim()),
-        }
+    fn beliefs(&mut self) -> Beliefs {
+        let Mixture { states, upper_chols } = Mixture::next(self);
+        Beliefs { states: Self::fixed(states), upper_chols: Self::fixed(upper_chols) }
     }
 }

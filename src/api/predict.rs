@@ -1,14 +1,18 @@
 //! The two predict steps and their gradients.
 
-use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Ix1, Ix2, s};
+use ndarray::{Array1, Array2, ArrayD, ArrayView1, ArrayView2, ArrayViewD, aview0, s};
 
-use super::{Beliefs, BeliefsView, Outputs, flat};
-use crate::error::{Result, check_shape};
-use crate::filter::check_sigma_weights;
-use crate::kernel::{LinearPredict, Sizes, UnscentedPredict};
+use super::call::{self, Outputs};
+use super::{Beliefs, BeliefsView};
+use crate::error::{Result, check_shape, guarded, require};
+use crate::kalman::predict::Form;
+use crate::kalman::unscented::check_sigma_weights;
+use crate::kalman::{Sizes, linear, unscented};
 use crate::runner::Runner;
+use crate::steps::predict::{self, Observed, Uncertain};
 use crate::transition::Transition;
 
 /// What both predicts need, for n latent factors and `n_all` latent and observed ones.
@@ -26,12 +30,36 @@ pub struct Predict<'a> {
     pub anchoring_constants: ArrayView2<'a, f64>,
 }
 
-/// The cotangents of the fields of [`Predict`].
+/// A [`Predict`] in which some observed factors may have gone unseen. Each of them is then an
+/// independent normal, with its mean in `observed_factors`.
+///
+/// The predicts take either. The unscented one then has 2 (n + k) + 1 sigma points.
+#[derive(Clone, Copy, Debug)]
+pub struct WithMissing<'a> {
+    /// All else.
+    pub predict: Predict<'a>,
+    /// Their k positions among the observed factors.
+    pub missing_observed_indices: &'a [usize],
+    /// (n_obs, k), and zero where the factor was seen.
+    pub observed_factor_vars: ArrayView2<'a, f64>,
+}
+
+impl<'a> From<Predict<'a>> for WithMissing<'a> {
+    fn from(predict: Predict<'a>) -> Self {
+        let shape = (predict.beliefs.states.dim().0, 0);
+        let observed_factor_vars = ArrayView2::from_shape(shape, &[]).expect("it has no entries");
+        Self { predict, missing_observed_indices: &[], observed_factor_vars }
+    }
+}
+
+/// The cotangents of the fields of [`Predict`] and [`WithMissing`].
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct PredictGradient {
     pub beliefs: Beliefs,
     pub observed_factors: Array2<f64>,
+    /// Zero where the variance is.
+    pub observed_factor_vars: Array2<f64>,
     pub shock_sds: Array1<f64>,
     pub anchoring_scaling_factors: Array2<f64>,
     pub anchoring_constants: Array2<f64>,
@@ -68,114 +96,119 @@ pub fn julier_sigma_points(n: usize, kappa: f64) -> (f64, Array1<f64>) {
     )
 }
 
-/// A kernel and its inputs.
-struct Call<'a> {
-    runner: Runner,
-    inputs: Vec<Cow<'a, [f64]>>,
+/// The linear kernel that a thread ran last, forward or backward. Building one takes as long as a
+/// small call.
+fn linear_runner(sizes: Sizes, uncertain: Uncertain, adjoint: bool) -> Result<Rc<Runner>> {
+    type Kept = Option<((Sizes, Uncertain), Rc<Runner>)>;
+    thread_local! {
+        static KEPT: RefCell<[Kept; 2]> = RefCell::default();
+    }
+    KEPT.with_borrow_mut(|kept| {
+        let (kept, key) = (&mut kept[usize::from(adjoint)], (sizes, uncertain.clone()));
+        if let Some((_, runner)) = kept.as_ref().filter(|(known, _)| *known == key) {
+            return Ok(runner.clone());
+        }
+        let form = Form::Linear(linear::Form::new(sizes, vec![false; sizes.n_latent]));
+        let runner = Runner::new(predict::Predict { form, uncertain, pieces: None, adjoint })?;
+        Ok(kept.insert((key, Rc::new(runner))).1.clone())
+    })
 }
 
-impl<'a> Predict<'a> {
-    fn sizes(self) -> Result<Sizes> {
-        let sizes = self.beliefs.sizes(self.observed_factors.ncols())?;
-        check_shape(
-            "observed_factors",
-            self.observed_factors.shape(),
-            &[self.n_obs(), sizes.n_observed],
-        )?;
-        check_shape("shock_sds", self.shock_sds.shape(), &[sizes.n_latent])?;
-        Ok(sizes)
+impl WithMissing<'_> {
+    fn sizes(self) -> Result<(Sizes, Uncertain)> {
+        let (predict, uncertain) =
+            (self.predict, Uncertain(self.missing_observed_indices.to_vec()));
+        let is_negative = self.observed_factor_vars.iter().any(|&variance| variance < 0.0);
+        require!(!is_negative, "observed_factor_vars", "must not be negative");
+        Ok((uncertain.sizes(predict.beliefs.sizes(predict.observed_factors.ncols()))?, uncertain))
     }
 
-    fn n_obs(self) -> usize {
-        self.beliefs.states.dim().0
+    fn run(
+        &self, runner: &Runner, params: &[ArrayViewD<f64>], cotangents: Option<BeliefsView>,
+    ) -> Result<Outputs> {
+        let observed = Observed {
+            observed_factors: self.predict.observed_factors.view().into_dyn(),
+            observed_factor_vars: self.observed_factor_vars.view().into_dyn(),
+        };
+        let cotangents = cotangents.map_or(vec![], BeliefsView::views);
+        let all = [&self.predict.beliefs.views()[..], &observed.list(), params, &cotangents];
+        call::run(runner, &all.into_iter().flatten().map(|view| view.view()).collect::<Vec<_>>())
     }
 
-    fn rows(self) -> Vec<Cow<'a, [f64]>> {
-        self.beliefs.flat().into_iter().chain([flat(self.observed_factors)]).collect()
-    }
-
-    /// The shock sds and the first `kept` columns of the anchoring arrays.
-    fn anchored(self, sizes: Sizes, kept: usize) -> Result<[Cow<'a, [f64]>; 3]> {
-        let columns = |argument, array: ArrayView2<'a, f64>| -> Result<_> {
-            if array.dim() != (2, kept) {
-                check_shape(argument, array.shape(), &[2, sizes.n_latent + sizes.n_observed])?;
+    fn linear(
+        self, coefficients: ArrayView2<f64>, cotangents: Option<BeliefsView>,
+    ) -> Result<Outputs> {
+        let ((sizes, uncertain), predict) = (self.sizes()?, self.predict);
+        let (n, n_all) = (sizes.n_latent, sizes.n_all());
+        let latent = |argument, shape: &[usize]| -> Result<_> {
+            if shape != [2, n] {
+                check_shape(argument, shape, &[2, n_all])?;
             }
-            Ok(flat(array.slice_move(s![.., ..kept])))
+            Ok(s![.., ..n])
         };
-        let scales = columns("anchoring_scaling_factors", self.anchoring_scaling_factors)?;
-        Ok([
-            flat(self.shock_sds),
-            scales,
-            columns("anchoring_constants", self.anchoring_constants)?,
-        ])
+        let (scales, constants) = (predict.anchoring_scaling_factors, predict.anchoring_constants);
+        let params = linear::Params {
+            shock_sds: predict.shock_sds.view().into_dyn(),
+            anchoring_scaling_factors: scales
+                .slice(latent("anchoring_scaling_factors", scales.shape())?)
+                .into_dyn(),
+            anchoring_constants: constants
+                .slice(latent("anchoring_constants", constants.shape())?)
+                .into_dyn(),
+            trans_coeffs: coefficients.view().into_dyn(),
+        };
+        let runner = linear_runner(sizes, uncertain, cotangents.is_some())?;
+        self.run(&runner, &params.list(), cotangents)
+            .map_err(|error| error.renamed("trans_coeffs", "coefficients"))
     }
 
-    fn run(self, call: Call, cotangents: Option<BeliefsView>) -> Result<Outputs> {
-        let Call { runner, mut inputs } = call;
-        if let Some(cotangents) = cotangents {
-            inputs.extend(cotangents.flat_like(self.beliefs)?);
-        }
-        Outputs::of(&runner, self.n_obs(), &inputs)
+    fn unscented(self, unscented: Unscented, cotangents: Option<BeliefsView>) -> Result<Outputs> {
+        let ((sizes, uncertain), predict, transition) =
+            (self.sizes()?, self.predict, unscented.transition);
+        let expected = [sizes.n_latent, sizes.n_all()];
+        check_shape("transition", &[transition.n_latent(), transition.n_factors()], &expected)?;
+        check_sigma_weights(unscented.sigma_weights)?;
+        let own = unscented::Params {
+            sigma_scaling_factor: aview0(&unscented.sigma_scaling_factor).into_dyn(),
+            shock_sds: predict.shock_sds.view().into_dyn(),
+            anchoring_scaling_factors: predict.anchoring_scaling_factors.view().into_dyn(),
+            anchoring_constants: predict.anchoring_constants.view().into_dyn(),
+            sigma_weights: unscented.sigma_weights.view().into_dyn(),
+        };
+        let params = [own.list(), vec![unscented.params.view().into_dyn()]].concat();
+        let (form, adjoint) = (Form::Unscented(sizes, transition.clone()), cotangents.is_some());
+        let runner =
+            guarded(|| Runner::new(predict::Predict { form, uncertain, pieces: None, adjoint }))?;
+        self.run(&runner, &params, cotangents)
+            .map_err(|error| error.renamed("trans_coeffs", "params"))
+    }
+}
+
+/// The cotangents of a predict's per-row inputs.
+struct RowsBar(Beliefs, Observed<ArrayD<f64>>);
+
+impl RowsBar {
+    fn next(outputs: &mut Outputs) -> Self {
+        Self(outputs.beliefs(), Observed::next(outputs))
     }
 
-    /// Takes the cotangents of [`Predict::anchored`], and completes the gradient.
-    fn gradient(
-        self, rows: (Beliefs, Array2<f64>), kept: usize, outputs: &mut Outputs,
+    /// The linear predict does not read the anchoring of observed factors.
+    fn with(
+        self, predict: Predict, shock_sds: ArrayD<f64>, scales: ArrayD<f64>, constants: ArrayD<f64>,
     ) -> PredictGradient {
-        let shock_sds = outputs.array(self.shock_sds.raw_dim());
-        let [anchoring_scaling_factors, anchoring_constants] =
-            [self.anchoring_scaling_factors, self.anchoring_constants].map(|like| {
-                let mut bar = Array2::zeros(like.raw_dim());
-                bar.slice_mut(s![.., ..kept]).assign(&outputs.array(Ix2(2, kept)));
-                bar
-            });
-        let (beliefs, observed_factors) = rows;
-        PredictGradient {
-            beliefs,
-            observed_factors,
-            shock_sds,
-            anchoring_scaling_factors,
-            anchoring_constants,
-        }
-    }
-
-    /// Takes the cotangents of [`Predict::rows`].
-    fn row_gradient(self, outputs: &mut Outputs) -> (Beliefs, Array2<f64>) {
-        (outputs.beliefs(self.beliefs), outputs.array(self.observed_factors.raw_dim()))
-    }
-
-    fn linear<'c>(&'c self, coefficients: &'c ArrayView2<f64>, adjoint: bool) -> Result<Call<'c>> {
-        let sizes = self.sizes()?;
-        let n = sizes.n_latent;
-        check_shape("coefficients", coefficients.shape(), &[n, n + sizes.n_observed + 1])?;
-        let mut inputs = self.rows();
-        inputs.extend(self.anchored(sizes, n)?);
-        inputs.extend(coefficients.outer_iter().map(flat));
-        Ok(Call {
-            runner: Runner::new(LinearPredict { sizes, is_constant: vec![false; n], adjoint }),
-            inputs,
-        })
-    }
-
-    fn unscented<'c>(&'c self, unscented: &'c Unscented, adjoint: bool) -> Result<Call<'c>> {
-        let Unscented { transition, params, sigma_scaling_factor, sigma_weights } = *unscented;
-        let sizes = self.sizes()?;
-        let (n, n_all) = (sizes.n_latent, sizes.n_latent + sizes.n_observed);
-        check_shape("transition", &[transition.n_latent(), transition.n_factors()], &[n, n_all])?;
-        check_shape("params", params.shape(), &[transition.n_params()])?;
-        let sigma_weights = flat(sigma_weights);
-        check_sigma_weights(&sigma_weights, n)?;
-        let mut inputs = self.rows();
-        inputs.push(vec![sigma_scaling_factor].into());
-        inputs.extend(self.anchored(sizes, n_all)?);
-        inputs.extend([sigma_weights, flat(params)]);
-        let kernel = UnscentedPredict {
-            sizes,
-            transition: transition.clone(),
-            param_widths: vec![params.len()],
-            adjoint,
+        let padded = |bar: ArrayD<f64>, like: ArrayView2<f64>| {
+            let mut padded = Array2::zeros(like.raw_dim());
+            padded.slice_mut(s![.., ..bar.shape()[1]]).assign(&bar);
+            padded
         };
-        Ok(Call { runner: Runner::new(kernel), inputs })
+        PredictGradient {
+            beliefs: self.0,
+            observed_factors: Outputs::fixed(self.1.observed_factors),
+            observed_factor_vars: Outputs::fixed(self.1.observed_factor_vars),
+            shock_sds: Outputs::fixed(shock_sds),
+            anchoring_scaling_factors: padded(scales, predict.anchoring_scaling_factors),
+            anchoring_constants: padded(constants, predict.anchoring_constants),
+        }
     }
 }
 
@@ -204,23 +237,28 @@ impl<'a> Predict<'a> {
 /// assert_eq!(predicted.upper_chols, array![[[[5.0]]]]);
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
-pub fn linear_predict(predict: Predict<'_>, coefficients: ArrayView2<'_, f64>) -> Result<Beliefs> {
-    Ok(predict.run(predict.linear(&coefficients, false)?, None)?.beliefs(predict.beliefs))
+pub fn linear_predict<'a>(
+    predict: impl Into<WithMissing<'a>>, coefficients: ArrayView2<'_, f64>,
+) -> Result<Beliefs> {
+    Ok(predict.into().linear(coefficients, None)?.beliefs())
 }
 
 /// The gradient of a function of [`linear_predict`]'s result, given its `cotangents`.
 /// The second entry belongs to `coefficients`.
-pub fn linear_predict_adjoint(
-    predict: Predict<'_>, coefficients: ArrayView2<'_, f64>, cotangents: BeliefsView<'_>,
+pub fn linear_predict_adjoint<'a>(
+    predict: impl Into<WithMissing<'a>>, coefficients: ArrayView2<'_, f64>,
+    cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, Array2<f64>)> {
-    let mut outputs = predict.run(predict.linear(&coefficients, true)?, Some(cotangents))?;
-    let gradient =
-        predict.gradient(predict.row_gradient(&mut outputs), coefficients.nrows(), &mut outputs);
-    let mut coefficients_bar = Array2::zeros(coefficients.raw_dim());
-    for mut row in coefficients_bar.rows_mut() {
-        row.assign(&outputs.array(Ix1(coefficients.ncols())));
-    }
-    Ok((gradient, coefficients_bar))
+    let all = predict.into();
+    let outputs = &mut all.linear(coefficients, Some(cotangents))?;
+    let (rows, bar) = (RowsBar::next(outputs), linear::Params::next(outputs));
+    let gradient = rows.with(
+        all.predict,
+        bar.shock_sds,
+        bar.anchoring_scaling_factors,
+        bar.anchoring_constants,
+    );
+    Ok((gradient, Outputs::fixed(bar.trans_coeffs)))
 }
 
 /// Moves the beliefs one period on through any transition, by the unscented transform.
@@ -252,19 +290,31 @@ pub fn linear_predict_adjoint(
 /// assert!((predicted.upper_chols[[0, 0, 0, 0]].powi(2) - 2.0).abs() < 1e-14);
 /// # Ok::<(), skillmodels_rs::Error>(())
 /// ```
-pub fn unscented_predict(predict: Predict<'_>, unscented: Unscented<'_>) -> Result<Beliefs> {
-    Ok(predict.run(predict.unscented(&unscented, false)?, None)?.beliefs(predict.beliefs))
+pub fn unscented_predict<'a>(
+    predict: impl Into<WithMissing<'a>>, unscented: Unscented<'_>,
+) -> Result<Beliefs> {
+    Ok(predict.into().unscented(unscented, None)?.beliefs())
 }
 
 /// The gradient of a function of [`unscented_predict`]'s result, given its `cotangents`.
-pub fn unscented_predict_adjoint(
-    predict: Predict<'_>, unscented: Unscented<'_>, cotangents: BeliefsView<'_>,
+pub fn unscented_predict_adjoint<'a>(
+    predict: impl Into<WithMissing<'a>>, unscented: Unscented<'_>, cotangents: BeliefsView<'_>,
 ) -> Result<(PredictGradient, UnscentedGradient)> {
-    let mut outputs = predict.run(predict.unscented(&unscented, true)?, Some(cotangents))?;
-    let rows = predict.row_gradient(&mut outputs);
-    let sigma_scaling_factor = outputs.array(Ix1(1))[0];
-    let gradient = predict.gradient(rows, unscented.transition.n_factors(), &mut outputs);
-    let sigma_weights = outputs.array(unscented.sigma_weights.raw_dim());
-    let params = outputs.array(unscented.params.raw_dim());
-    Ok((gradient, UnscentedGradient { params, sigma_scaling_factor, sigma_weights }))
+    let all = predict.into();
+    let outputs = &mut all.unscented(unscented, Some(cotangents))?;
+    let (rows, bar) = (RowsBar::next(outputs), unscented::Params::next(outputs));
+    let own = UnscentedGradient {
+        params: outputs.array(),
+        sigma_scaling_factor: Outputs::fixed(bar.sigma_scaling_factor).into_scalar(),
+        sigma_weights: Outputs::fixed(bar.sigma_weights),
+    };
+    Ok((
+        rows.with(
+            all.predict,
+            bar.shock_sds,
+            bar.anchoring_scaling_factors,
+            bar.anchoring_constants,
+        ),
+        own,
+    ))
 }

@@ -1,13 +1,12 @@
 //! The update with one measurement, and its gradient.
 
-use std::borrow::Cow;
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, aview0};
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Ix1};
-
-use super::{Beliefs, BeliefsView, Outputs, flat};
-use crate::error::{Result, check_shape};
-use crate::kernel;
+use super::call::{self, Outputs};
+use super::{Beliefs, BeliefsView};
+use crate::error::Result;
 use crate::runner::Runner;
+use crate::steps::update::{self, Params, Rows};
 
 /// One measurement of each individual, for n latent factors:
 /// `measurement = loadings · factors + control_params · controls + meas_sd · noise`.
@@ -75,35 +74,32 @@ impl Updated {
 
 impl Update<'_> {
     fn run(self, cotangents: Option<UpdatedView>) -> Result<Outputs> {
-        let (n_obs, n_controls) = (self.beliefs.states.dim().0, self.controls.ncols());
-        let sizes = self.beliefs.sizes(n_controls)?;
-        let per_component = [n_obs, sizes.n_mixtures];
-        check_shape("log_mixture_weights", self.log_mixture_weights.shape(), &per_component)?;
-        check_shape("measurements", self.measurements.shape(), &[n_obs])?;
-        check_shape("controls", self.controls.shape(), &[n_obs, n_controls])?;
-        check_shape("loadings", self.loadings.shape(), &[sizes.n_latent])?;
-        check_shape("control_params", self.control_params.shape(), &[n_controls])?;
-
-        let mut inputs = Vec::from(self.beliefs.flat());
-        inputs.extend([
-            flat(self.log_mixture_weights),
-            flat(self.measurements),
-            flat(self.controls),
-            flat(self.loadings),
-            flat(self.control_params),
-            vec![self.meas_sd].into(),
-        ]);
-        if let Some(UpdatedView { beliefs, log_mixture_weights, loglikes }) = cotangents {
-            inputs.extend(beliefs.flat_like(self.beliefs)?);
-            let weights_shape = log_mixture_weights.shape();
-            check_shape("cotangents.log_mixture_weights", weights_shape, &per_component)?;
-            check_shape("cotangents.loglikes", loglikes.shape(), &[n_obs])?;
+        let sizes = self.beliefs.sizes(self.controls.ncols());
+        sizes.check()?;
+        let rows = Rows {
+            log_mixture_weights: self.log_mixture_weights.view().into_dyn(),
+            measurements: self.measurements.view().into_dyn(),
+            controls: self.controls.view().into_dyn(),
+        };
+        let params = Params {
+            loadings: self.loadings.view().into_dyn(),
+            control_params: self.control_params.view().into_dyn(),
+            meas_sd: aview0(&self.meas_sd).into_dyn(),
+        };
+        let mut inputs = [self.beliefs.views(), rows.list(), params.list()].concat();
+        let zero = aview0(&0.0);
+        if let Some(UpdatedView { beliefs, log_mixture_weights, loglikes }) = &cotangents {
             // The kernel also returns the residuals and their sds, which `Updated` leaves out.
-            let unused = Cow::from(vec![0.0; log_mixture_weights.len()]);
-            inputs.extend([flat(log_mixture_weights), flat(loglikes), unused.clone(), unused]);
+            let unused = zero.broadcast(log_mixture_weights.shape()).expect("it fits any shape");
+            let bars = update::Outputs {
+                log_mixture_weights: log_mixture_weights.view().into_dyn(),
+                loglikes: loglikes.view().into_dyn(),
+                residuals: unused.clone(),
+                residual_sds: unused,
+            };
+            inputs.extend(beliefs.views().into_iter().chain(bars.list()));
         }
-        let runner = Runner::new(kernel::Update { sizes, adjoint: cotangents.is_some() });
-        Outputs::of(&runner, n_obs, &inputs)
+        call::run(&Runner::new(update::Update { sizes, adjoint: cotangents.is_some() })?, &inputs)
     }
 }
 
@@ -133,10 +129,11 @@ impl Update<'_> {
 /// ```
 pub fn kalman_update(update: Update<'_>) -> Result<Updated> {
     let mut outputs = update.run(None)?;
+    let (beliefs, rest) = (outputs.beliefs(), update::Outputs::next(&mut outputs));
     Ok(Updated {
-        beliefs: outputs.beliefs(update.beliefs),
-        log_mixture_weights: outputs.array(update.log_mixture_weights.raw_dim()),
-        loglikes: outputs.array(update.measurements.raw_dim()),
+        beliefs,
+        log_mixture_weights: Outputs::fixed(rest.log_mixture_weights),
+        loglikes: Outputs::fixed(rest.loglikes),
     })
 }
 
@@ -172,13 +169,15 @@ pub fn kalman_update_adjoint(
     update: Update<'_>, cotangents: UpdatedView<'_>,
 ) -> Result<UpdateGradient> {
     let mut outputs = update.run(Some(cotangents))?;
+    let (beliefs, rows, params) =
+        (outputs.beliefs(), Rows::next(&mut outputs), Params::next(&mut outputs));
     Ok(UpdateGradient {
-        beliefs: outputs.beliefs(update.beliefs),
-        log_mixture_weights: outputs.array(update.log_mixture_weights.raw_dim()),
-        measurements: outputs.array(update.measurements.raw_dim()),
-        controls: outputs.array(update.controls.raw_dim()),
-        loadings: outputs.array(update.loadings.raw_dim()),
-        control_params: outputs.array(update.control_params.raw_dim()),
-        meas_sd: outputs.array(Ix1(1))[0],
+        beliefs,
+        log_mixture_weights: Outputs::fixed(rows.log_mixture_weights),
+        measurements: Outputs::fixed(rows.measurements),
+        controls: Outputs::fixed(rows.controls),
+        loadings: Outputs::fixed(params.loadings),
+        control_params: Outputs::fixed(params.control_params),
+        meas_sd: Outputs::fixed(params.meas_sd).into_scalar(),
     })
 }

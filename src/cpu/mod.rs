@@ -6,21 +6,21 @@
 
 mod hints;
 mod instruction_set;
-mod threads;
 mod tile;
+mod worker;
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use crate::interrupt;
-use crate::kernel::{Kernel, Operand, Signature, width};
+use crate::batch::{Backend, Buffers, Kernel, Signature, Tiles};
+use crate::error::Result;
 use crate::memory::filled;
-use crate::real::enter;
-use crate::runner::Buffers;
-use crate::slices::{take, take_mut};
+use crate::operands::{Operand, width};
+use crate::slices::take_mut;
+use crate::threads;
 pub use instruction_set::InstructionSet;
-pub use threads::n_threads;
 use tile::Tile;
+use worker::{Chunk, Inputs, Worker};
 
 /// The least work in a chunk, in operations on tiles. About 3 µs.
 const CHUNK_COST: usize = 6_000;
@@ -30,21 +30,39 @@ const THREAD_COST: usize = 15_000;
 const COST_PER_MOVE: usize = 3;
 /// Emptying a running sum costs about this many operations, times what it may add.
 const COST_PER_SUM: usize = 400;
-/// The work between two looks at whether the call has been interrupted. About 1 ms.
-const INTERRUPT_COST: usize = 2_000_000;
 const MAX_CHUNKS: usize = 256;
 /// With many sums there are fewer chunks, so that their partial sums stay below this.
 const MAX_PARTIAL_SUMS: usize = 1 << 19;
 
-struct Chunk<'a> {
-    rows: Range<usize>,
-    /// This chunk's part of each per-row output.
-    outputs: Vec<&'a mut [f64]>,
-    sums: &'a mut [f64],
+pub struct OnCpu<K> {
+    kernel: Arc<K>,
+    signature: Signature,
+    set: InstructionSet,
+    /// Names this kernel's workers, for as long as it lives.
+    token: Arc<()>,
 }
 
-pub fn run<K: Kernel>(kernel: &K, signature: &Signature, set: InstructionSet, buffers: Buffers) {
-    instruction_set::with_zero!(set, zero => run_tiles(kernel, signature, zero, buffers))
+impl<K: Kernel> OnCpu<K> {
+    pub fn new(kernel: Arc<K>, set: InstructionSet) -> Self {
+        Self { signature: kernel.signature(), kernel, set, token: Arc::default() }
+    }
+}
+
+impl<K: Kernel> Backend for OnCpu<K> {
+    fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
+        instruction_set::with_zero!(self.set, zero => run_tiles(self, zero, resident, buffers));
+        Ok(())
+    }
+}
+
+impl InstructionSet {
+    /// The number of rows in a tile.
+    pub fn lanes(self) -> usize {
+        fn lanes<T: Tile>(_: T) -> usize {
+            T::LANES
+        }
+        instruction_set::with_zero!(self, zero => lanes(zero))
+    }
 }
 
 /// The rows of each chunk. A last tile that is not full is a chunk of its own, so that
@@ -58,12 +76,21 @@ fn chunk_rows(n_rows: usize, lanes: usize, cost: usize, n_sums: usize) -> Vec<Ra
     whole.chain((full < n_rows).then_some(full..n_rows)).collect()
 }
 
-fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buffers: Buffers) {
-    let Buffers { n_rows, inputs, outputs } = buffers;
-    let (mut shared, mut row_inputs) = (Vec::new(), Vec::new());
-    for (&input, operand) in inputs.iter().zip(&signature.inputs) {
+fn run_tiles<K: Kernel, T: Tile>(
+    on: &OnCpu<K>, zero: T, resident: Option<Tiles>, buffers: Buffers,
+) {
+    let (OnCpu { kernel, signature, token, .. }, Buffers { n_rows, inputs, outputs }) =
+        (on, buffers);
+    assert!(
+        resident.is_none_or(|tiles| tiles.lanes == T::LANES),
+        "a process has one instruction set"
+    );
+    let (mut shared, mut row_inputs) = (Vec::new(), Inputs { resident, rows: Vec::new() });
+    for (&input, operand) in
+        inputs.iter().zip(&signature.inputs[signature.inputs.len() - inputs.len()..])
+    {
         match operand.per_row {
-            true => row_inputs.push((operand.width, input)),
+            true => row_inputs.rows.push((operand.width, input)),
             false => shared.extend_from_slice(input),
         }
     }
@@ -72,7 +99,7 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
         .map(|output| &mut **output)
         .zip(&signature.outputs)
         .partition(|(_, operand)| operand.per_row);
-    let (mut row_outputs, row_operands): (Vec<&mut [f64]>, Vec<Operand>) =
+    let (mut row_outputs, row_operands): (Vec<&mut [f64]>, Vec<&Operand>) =
         row_outputs.into_iter().unzip();
 
     row_outputs.iter_mut().for_each(|output| hints::prefer_huge_pages(output));
@@ -103,9 +130,11 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
         };
         let mut worker = None;
         while let Some(chunk) = next() {
-            worker
-                .get_or_insert_with(|| Worker::new(kernel, signature, zero, &shared))
-                .run(&row_inputs, chunk);
+            let new = || Worker::get(&**kernel, signature, token, zero, &shared);
+            worker.get_or_insert_with(new).run(kernel, &row_inputs, chunk);
+        }
+        if let (Some(worker), Some(_)) = (worker, resident) {
+            worker.keep(token);
         }
     });
     drop(chunks);
@@ -117,68 +146,5 @@ fn run_tiles<K: Kernel, T: Tile>(kernel: &K, signature: &Signature, zero: T, buf
             output.iter_mut().zip(&sums[start..]).for_each(|(total, sum)| *total += sum);
         }
         start += operand.width;
-    }
-}
-
-/// One thread's scratch memory.
-struct Worker<'a, K: Kernel, T: Tile> {
-    kernel: &'a K,
-    work: K::Work<T>,
-    zero: T,
-    inputs: Vec<T>,
-    outputs: Vec<T>,
-    sums: Vec<T>,
-    cost: usize,
-    /// The work since the last look at whether the call has been interrupted.
-    unchecked: usize,
-}
-
-impl<'a, K: Kernel, T: Tile> Worker<'a, K, T> {
-    fn new(kernel: &'a K, signature: &Signature, zero: T, shared: &[f64]) -> Self {
-        Self {
-            kernel,
-            work: kernel.prepare(zero, shared),
-            zero,
-            inputs: filled(zero, width(&signature.inputs, true)),
-            outputs: filled(zero, width(&signature.outputs, true)),
-            sums: filled(zero, width(&signature.outputs, false)),
-            cost: signature.cost.max(1),
-            unchecked: 0,
-        }
-    }
-
-    fn run(&mut self, inputs: &[(usize, &[f64])], mut chunk: Chunk) {
-        let count = chunk.rows.len().min(T::LANES);
-        let widths: Vec<_> =
-            chunk.outputs.iter().map(|output| output.len() / chunk.rows.len()).collect();
-        for row in chunk.rows.clone().step_by(T::LANES) {
-            self.unchecked += self.cost;
-            if self.unchecked >= INTERRUPT_COST {
-                self.unchecked = 0;
-                interrupt::check();
-            }
-            let mut tiles = &mut self.inputs[..];
-            for &(width, input) in inputs {
-                self.zero.load(take_mut(&mut tiles, width), &input[row * width..], count);
-            }
-            self.kernel.row(&mut self.work, &self.inputs, &mut self.outputs);
-            let mut tiles = &self.outputs[..];
-            for (output, &width) in chunk.outputs.iter_mut().zip(&widths) {
-                self.zero.store(
-                    take(&mut tiles, width),
-                    &mut output[(row - chunk.rows.start) * width..],
-                    count,
-                );
-            }
-        }
-        if !self.sums.is_empty() {
-            self.kernel.drain(&mut self.work, &mut self.sums);
-            enter!(
-                self.zero,
-                for (sum, lanes) in chunk.sums.iter_mut().zip(&self.sums) {
-                    *sum = lanes.total(count);
-                }
-            )
-        }
     }
 }

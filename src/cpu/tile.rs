@@ -6,12 +6,15 @@ use super::hints::prefetch;
 use crate::real::{Lanes, Real, enter};
 
 /// A number type that holds one value of each of `LANES` rows.
-pub trait Tile: Real<Shared = f64> + Send + Sync {
+pub trait Tile: Real<Shared = f64> + Send + Sync + 'static {
     const LANES: usize;
 
     /// Reads the first `count` rows, of `tiles.len()` entries each. Spare lanes repeat the
     /// last row, so they hold nothing slow or invalid that the data does not.
     fn load(self, tiles: &mut [Self], rows: &[f64], count: usize);
+
+    /// Reads entries that are already (column, lane).
+    fn copy(self, tiles: &mut [Self], entries: &[f64]);
 
     /// Writes the first `count` rows. May overwrite the rest of `rows`.
     fn store(self, tiles: &[Self], rows: &mut [f64], count: usize);
@@ -25,6 +28,10 @@ impl Tile for f64 {
 
     fn load(self, tiles: &mut [f64], rows: &[f64], _: usize) {
         tiles.copy_from_slice(&rows[..tiles.len()]);
+    }
+
+    fn copy(self, tiles: &mut [f64], entries: &[f64]) {
+        self.load(tiles, entries, 1);
     }
 
     fn store(self, tiles: &[f64], rows: &mut [f64], _: usize) {
@@ -128,6 +135,18 @@ impl<S: Simd> Tile for Lanes<S> {
                 );
             }
         })
+    }
+
+    #[inline(never)]
+    fn copy(self, tiles: &mut [Self], entries: &[f64]) {
+        enter!(
+            self,
+            for (tile, lanes) in tiles.iter_mut().zip(entries.chunks_exact(Self::LANES)) {
+                let (low, high) = lanes.split_at(S::f64s::LEN);
+                tile.0 =
+                    [S::f64s::from_slice(self.simd(), low), S::f64s::from_slice(self.simd(), high)];
+            }
+        )
     }
 
     #[inline(never)]

@@ -1,7 +1,7 @@
 //! Compares a kernel's first results on a GPU with the CPU's.
 
+use crate::batch::{Backend, Buffers, Signature};
 use crate::error::{Error, Result};
-use crate::runner::{Buffers, Runner};
 
 /// More than a warp, so that the sums over warps are checked too.
 pub const ROWS: usize = 37;
@@ -16,17 +16,20 @@ pub type Verdict = Result<()>;
 /// None unless each output had finite results to compare, and some result was not zero.
 /// Zero cotangents, for one, give zeros whatever the code.
 pub fn against_cpu(
-    runner: &Runner, n_rows: usize, inputs: &[Vec<f64>], on_gpu: impl FnOnce(Buffers) -> Result<()>,
+    signature: &Signature, cpu: &dyn Backend, n_rows: usize, inputs: &[Vec<f64>],
+    on_gpu: impl FnOnce(Buffers) -> Result<()>,
 ) -> Result<Option<Verdict>> {
     let nudge = |(at, value): (usize, &f64)| value * (1.0 + NUDGE * (at as f64 + 1.0).sin());
     let nudged: Vec<Vec<f64>> =
         inputs.iter().map(|input| input.iter().enumerate().map(nudge).collect()).collect();
     let [inputs, nudged] =
         [inputs, &nudged].map(|all| all.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    let on_cpu = |buffers: Buffers| runner.run_on_cpu(buffers);
-    let (expected, nearby) =
-        (runner.outputs(n_rows, &inputs, on_cpu)?, runner.outputs(n_rows, &nudged, on_cpu)?);
-    let actual = runner.outputs(n_rows, &inputs, on_gpu)?;
+    let on_cpu = |buffers: Buffers| cpu.run(None, buffers);
+    let (expected, nearby) = (
+        signature.outputs_of(n_rows, &inputs, on_cpu)?,
+        signature.outputs_of(n_rows, &nudged, on_cpu)?,
+    );
+    let actual = signature.outputs_of(n_rows, &inputs, on_gpu)?;
 
     let largest =
         expected.iter().flatten().filter(|x| x.is_finite()).fold(0.0, |max, x| x.abs().max(max));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::module::Modules;
 use super::ptx::{self, WARP};
-use super::steps::Steps;
-use crate::kernel::{Signature, width};
-use crate::runner::Runner;
+use super::stretches::Stretches;
+use crate::batch::{Program, Signature};
+use crate::operands::width;
 
 /// Recording a costlier kernel would take seconds and gigabytes.
 const HIGHEST_COST: usize = 3_000_000;
@@ -30,15 +30,16 @@ pub struct Code {
 
 impl Code {
     /// None for a kernel that the GPU code does not cover.
-    pub fn new(runner: &Runner) -> Option<Self> {
-        let signature @ Signature { inputs, outputs, cost } = runner.signature();
+    pub fn new(signature: &Signature, record: impl FnOnce() -> Program) -> Option<Self> {
+        let Signature { inputs, outputs, cost } = signature;
         if *cost > HIGHEST_COST || inputs.len() + outputs.len() > MOST_OPERANDS {
             return None;
         }
-        let steps = Steps::new(runner.record()).filter(|steps| steps.n_slots <= MOST_SLOTS)?;
-        let ptx = CString::new(ptx::print(signature, &steps)).expect("PTX has no zero byte");
+        let stretches =
+            Stretches::new(record()).filter(|stretches| stretches.n_slots <= MOST_SLOTS)?;
+        let ptx = CString::new(ptx::print(signature, &stretches)).expect("PTX has no zero byte");
         let modules = Modules::shared(&ptx);
-        Some(Self { ptx, modules, n_slots: steps.n_slots, row_width: width(inputs, true) })
+        Some(Self { ptx, modules, n_slots: stretches.n_slots, row_width: width(inputs, true) })
     }
 
     /// A positive multiple of the warp size. Each thread does about as many rows.

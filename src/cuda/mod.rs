@@ -1,6 +1,6 @@
 //! Runs a kernel on an NVIDIA GPU.
 //!
-//! The kernel's generic code is recorded, cut into [`steps`] and printed as [`ptx`], which
+//! The kernel's generic code is recorded, cut into [`stretches`] and printed as [`ptx`], which
 //! the driver compiles. A kernel that has no GPU [`Code`] runs on the CPU.
 #![allow(unsafe_code)]
 
@@ -10,11 +10,11 @@ mod code;
 mod driver;
 mod module;
 mod ptx;
-mod steps;
+mod stretches;
 
+use crate::batch::{Backend, Buffers, Signature, Tiles};
 use crate::error::Result;
-use crate::kernel::{Operand, width};
-use crate::runner::{Buffers, Runner};
+use crate::operands::{Operand, width};
 pub use code::Code;
 use driver::Function;
 pub use driver::{Address, Context, Stream};
@@ -32,10 +32,19 @@ pub struct DeviceBuffers<'a> {
     pub scratch: Address,
 }
 
+/// A kernel on one GPU.
+pub struct OnGpu<'a> {
+    pub context: Context,
+    pub signature: &'a Signature,
+    pub code: Option<&'a Code>,
+    /// Checks the code at its first use, or runs the kernel if there is none.
+    pub cpu: &'a dyn Backend,
+}
+
 /// A kernel that is ready to run on a stream.
 struct Launcher<'a> {
     stream: &'a Stream,
-    runner: &'a Runner,
+    signature: &'a Signature,
     code: &'a Code,
     rows: Function,
     fold: Function,
@@ -44,15 +53,15 @@ struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     /// Compiles once for each context. `first_rows` gives the inputs of that many rows.
     fn new(
-        stream: &'a Stream, (runner, code): (&'a Runner, &'a Code), n_rows: usize,
-        first_rows: impl FnOnce(usize) -> Result<Vec<Vec<f64>>>,
+        stream: &'a Stream, &OnGpu { signature, cpu, .. }: &OnGpu<'a>, code: &'a Code,
+        n_rows: usize, first_rows: impl FnOnce(usize) -> Result<Vec<Vec<f64>>>,
     ) -> Result<Self> {
         let module = code.modules.of(stream.context);
         let [rows, fold] = module.functions(stream, &code.ptx)?;
-        let launcher = Self { stream, runner, code, rows, fold };
+        let launcher = Self { stream, signature, code, rows, fold };
         module.check(|| {
             let n_rows = n_rows.min(check::ROWS);
-            check::against_cpu(runner, n_rows, &first_rows(n_rows)?, |buffers| {
+            check::against_cpu(signature, cpu, n_rows, &first_rows(n_rows)?, |buffers| {
                 launcher.with_copies(buffers)
             })
         })?;
@@ -73,7 +82,7 @@ impl<'a> Launcher<'a> {
         unsafe {
             self.stream.launch(self.rows, (count / WARP, WARP), &mut arguments(n_rows, count))
         }?;
-        let n_sums = width(&self.runner.signature().outputs, false);
+        let n_sums = width(&self.signature.outputs, false);
         while n_sums > 0 && count > 1 {
             let kept = count.div_ceil(FOLD);
             let blocks = (n_sums * kept).div_ceil(WARP);
@@ -106,48 +115,53 @@ impl<'a> Launcher<'a> {
     }
 }
 
-/// Runs on buffers in host memory, which fit the signature.
-pub fn run_with_copies(context: Context, runner: &Runner, buffers: Buffers) -> Result<()> {
-    let Some(code) = runner.gpu_code() else { return runner.run_on_cpu(buffers) };
-    let first_rows = |n_rows| {
-        let part = |(input, operand): (&&[f64], &Operand)| input[..operand.len(n_rows)].to_vec();
-        Ok(buffers.inputs.iter().zip(&runner.signature().inputs).map(part).collect())
-    };
-    Launcher::new(&Stream::of(context)?, (runner, code), buffers.n_rows, first_rows)?
-        .with_copies(buffers)
+impl Backend for OnGpu<'_> {
+    fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
+        let Some(code) = self.code else { return self.cpu.run(resident, buffers) };
+        let Buffers { n_rows, inputs, outputs } = buffers;
+        let data = resident.map_or(vec![], |tiles| tiles.rows(n_rows));
+        let inputs: Vec<_> = data.iter().map(Vec::as_slice).chain(inputs.iter().copied()).collect();
+        let first_rows = |n_rows| {
+            let part =
+                |(input, operand): (&&[f64], &Operand)| input[..operand.len(n_rows)].to_vec();
+            Ok(inputs.iter().zip(&self.signature.inputs).map(part).collect())
+        };
+        Launcher::new(&Stream::of(self.context)?, self, code, n_rows, first_rows)?
+            .with_copies(Buffers { n_rows, inputs: &inputs, outputs })
+    }
 }
 
-/// Queues the kernel. It only waits for the stream at first use, or to run on the CPU.
-///
-/// # Safety
-/// The buffers have the lengths of the kernel's signature, and live until it has run.
 #[cfg(feature = "python")]
-pub unsafe fn run_in_place(stream: &Stream, runner: &Runner, buffers: DeviceBuffers) -> Result<()> {
-    let first_rows = |n_rows| {
-        let download = |(&address, operand): (&Address, &Operand)| {
-            let mut numbers = vec![0.0; operand.len(n_rows)];
-            // SAFETY: the buffer has at least these rows.
-            unsafe { stream.download(address, &mut numbers) }.map(|()| numbers)
+impl OnGpu<'_> {
+    /// Queues the kernel. It only waits for the stream at first use, or to run on the CPU.
+    ///
+    /// # Safety
+    /// The buffers have the lengths of the kernel's signature, and live until it has run.
+    pub unsafe fn run_in_place(&self, stream: &Stream, buffers: DeviceBuffers) -> Result<()> {
+        let first_rows = |n_rows| {
+            let download = |(&address, operand): (&Address, &Operand)| {
+                let mut numbers = crate::memory::zeros(operand.len(n_rows));
+                // SAFETY: the buffer has at least these rows.
+                unsafe { stream.download(address, &mut numbers) }.map(|()| numbers)
+            };
+            buffers
+                .inputs
+                .iter()
+                .zip(&self.signature.inputs)
+                .map(download)
+                .collect::<Result<Vec<_>>>()
         };
-        buffers
-            .inputs
-            .iter()
-            .zip(&runner.signature().inputs)
-            .map(download)
-            .collect::<Result<Vec<_>>>()
-    };
-    if let Some(code) = runner.gpu_code() {
-        let launcher = Launcher::new(stream, (runner, code), buffers.n_rows, first_rows)?;
-        // SAFETY: by the contract.
-        return unsafe { launcher.launch(buffers) };
+        if let Some(code) = self.code {
+            let launcher = Launcher::new(stream, self, code, buffers.n_rows, first_rows)?;
+            // SAFETY: by the contract.
+            return unsafe { launcher.launch(buffers) };
+        }
+        let inputs = first_rows(buffers.n_rows)?;
+        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let on_cpu = |buffers: Buffers| self.cpu.run(None, buffers);
+        let outputs = self.signature.outputs_of(buffers.n_rows, &inputs, on_cpu)?;
+        // SAFETY: both have the signature's lengths.
+        let upload = |(&address, output): (_, &Vec<f64>)| unsafe { stream.upload(address, output) };
+        buffers.outputs.iter().zip(&outputs).try_for_each(upload)
     }
-    let inputs = first_rows(buffers.n_rows)?;
-    let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-    let outputs = runner.outputs(buffers.n_rows, &inputs, |buffers| runner.run_on_cpu(buffers))?;
-    // SAFETY: both have the signature's lengths.
-    buffers
-        .outputs
-        .iter()
-        .zip(&outputs)
-        .try_for_each(|(&address, output)| unsafe { stream.upload(address, output) })
 }

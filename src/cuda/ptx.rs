@@ -1,4 +1,4 @@
-//! Prints [`Steps`] as PTX, for one individual per thread. Only numbers enter the text.
+//! Prints [`Stretches`] as PTX, for one individual per thread. Only numbers enter the text.
 //!
 //! Both entry points take the scratch memory, two counts, and a pointer for each operand.
 //!
@@ -11,15 +11,16 @@
 
 use std::fmt::{Result, Write};
 
-use super::steps::{Buffer, Line, Steps};
-use crate::kernel::{Signature, width};
+use super::stretches::{Buffer, Line, Stretches};
+use crate::batch::Signature;
+use crate::operands::width;
 use crate::tape::{Binary, Op, Unary};
 
 pub const WARP: usize = 32;
 const SLOT_BYTES: usize = 8 * WARP;
 
-pub fn print(signature: &Signature, steps: &Steps) -> String {
-    let mut printer = Printer { text: String::new(), signature, steps };
+pub fn print(signature: &Signature, stretches: &Stretches) -> String {
+    let mut printer = Printer { text: String::new(), signature, stretches };
     printer.module().expect("a string takes any text");
     printer.text
 }
@@ -27,7 +28,7 @@ pub fn print(signature: &Signature, steps: &Steps) -> String {
 struct Printer<'a> {
     text: String,
     signature: &'a Signature,
-    steps: &'a Steps,
+    stretches: &'a Stretches,
 }
 
 macro_rules! emit {
@@ -53,27 +54,28 @@ impl Printer<'_> {
     }
 
     fn module(&mut self) -> Result {
-        let Steps { segments, steps, .. } = self.steps;
-        // An offset that is the same in all steps of a segment goes into its code.
+        let Stretches { segments, stretches, .. } = self.stretches;
+        // An offset that is the same in all stretches of a segment goes into its code.
         let mut fixed: Vec<Vec<Option<u32>>> = vec![vec![]; segments.len()];
-        for step in steps {
-            let fixed = &mut fixed[step.segment];
+        for stretch in stretches {
+            let fixed = &mut fixed[stretch.segment];
             if fixed.is_empty() {
-                fixed.extend(step.offsets.iter().copied().map(Some));
+                fixed.extend(stretch.offsets.iter().copied().map(Some));
             }
-            for (fixed, &offset) in fixed.iter_mut().zip(&step.offsets) {
+            for (fixed, &offset) in fixed.iter_mut().zip(&stretch.offsets) {
                 *fixed = fixed.filter(|&fixed| fixed == offset);
             }
         }
-        // The table has each step's segment and its other offsets, and then a mark for the end.
+        // The table has each stretch's segment and its other offsets, and then a mark for the end.
         emit!(
             self,
             ".version 7.0\n.target sm_60\n.address_size 64\n.global .align 4 .u32 table[] = {{"
         );
-        for step in steps {
-            write!(self.text, "{},", step.segment)?;
-            let accesses =
-                buffers(&segments[step.segment]).zip(&step.offsets).zip(&fixed[step.segment]);
+        for stretch in stretches {
+            write!(self.text, "{},", stretch.segment)?;
+            let accesses = buffers(&segments[stretch.segment])
+                .zip(&stretch.offsets)
+                .zip(&fixed[stretch.segment]);
             for ((buffer, &offset), _) in accesses.filter(|(_, fixed)| fixed.is_none()) {
                 write!(self.text, "{},", bytes(buffer, offset))?;
             }
@@ -123,7 +125,7 @@ mad.lo.u64 %slots, %part, {}, %slots;
 and.b64 %part, {thread}, {};
 mad.lo.u64 %slots, %part, 8, %slots;",
             WARP.ilog2(),
-            self.steps.n_slots * SLOT_BYTES,
+            self.stretches.n_slots * SLOT_BYTES,
             WARP - 1
         );
         Ok(())
@@ -160,7 +162,7 @@ add.u64 %row, %row, %second;
 bra ROW;",
             width(&self.signature.outputs, false)
         );
-        for (index, (lines, fixed)) in self.steps.segments.iter().zip(fixed).enumerate() {
+        for (index, (lines, fixed)) in self.stretches.segments.iter().zip(fixed).enumerate() {
             emit!(self, "SEGMENT{index}:\n{{\n.reg .f64 %v<{}>;", lines.len());
             self.segment(lines, fixed)?;
             emit!(self, "}}\nbra STEP;");
@@ -176,8 +178,8 @@ bra ROW;",
         let Signature { inputs, outputs, .. } = self.signature;
         let (index, operand) = match buffer {
             Buffer::Slots => return Ok("%slots".into()),
-            Buffer::Input(index) => (index, inputs[index]),
-            Buffer::Output(index) => (inputs.len() + index, outputs[index]),
+            Buffer::Input(index) => (index, &inputs[index]),
+            Buffer::Output(index) => (inputs.len() + index, &outputs[index]),
         };
         if !std::mem::replace(&mut is_set[index], true) {
             emit!(self, "ld.param.u64 %base{index}, [operand{index}];");
@@ -264,7 +266,7 @@ cvt.rn.f64.u64 %x, %part;\nsub.rn.f64 %v{to}, %x, {};",
                 number((1u64 << 52) as f64 + 1023.0)
             ),
             _ => {
-                assert!(!name.is_empty(), "steps hold only arithmetic");
+                assert!(!name.is_empty(), "stretches hold only arithmetic");
                 let operands: String = op.operands().map(|id| format!(", %v{id}")).collect();
                 emit!(self, "{name}.f64 %v{to}{operands};");
             }

@@ -1,10 +1,9 @@
 //! The whole filter: each tile goes through all periods, and back, while it is in cache.
 //!
-//! Inputs: `measurements` (n_updates), `controls` (n_periods, n_controls) and
-//! `observed_factors` (n_periods − 1, n_observed) for each row, then the parameters.
-//!
-//! The components only meet in the likelihood, so each is filtered on its own.
+//! Every pass reads an individual's [`Data`] and the [`Params`]. The components only meet in the
+//! likelihood, so each is filtered on its own.
 
+pub mod history;
 pub mod model;
 mod params;
 mod predicts;
@@ -15,18 +14,80 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::error::{Result, check_shape, require};
-use crate::kernel::{Kernel, Operand, Signature};
+use crate::batch::{Kernel, Signature};
+use crate::error::Result;
+use crate::kalman::Sizes;
+use crate::kalman::predict::Form;
+use crate::operands::{Operand, operands};
 use crate::real::{Real, enter};
-use crate::slices::take;
-use model::{Dynamics, Model, Value};
-use sweep::Sweep;
+use model::{Model, Value};
+use sweep::{Direction, Sweep};
 use updates::Schedule;
 
-pub fn check_sigma_weights(weights: &[f64], n: usize) -> Result<()> {
-    check_shape("sigma_weights", &[weights.len()], &[2 * n + 1])?;
-    require!(!weights.iter().any(|&weight| weight < 0.0), "sigma_weights", "must not be negative");
-    Ok(())
+/// A model that has been checked and laid out.
+pub struct Prepared {
+    pub model: Model,
+    pub sizes: Sizes,
+    n_updates: usize,
+    schedule: Schedule,
+    form: Form,
+    /// For each predict, where its parameters come from.
+    layouts: Vec<Vec<Value>>,
+}
+
+impl Prepared {
+    pub fn new(model: Model) -> Result<Arc<Self>> {
+        model.check()?;
+        let (sizes, form) = (model.sizes(), predicts::form(&model));
+        let layouts =
+            (0..model.steps.len()).map(|period| predicts::layout(&model, period)).collect();
+        let (n_updates, schedule) = (model.measurements().count(), Schedule::new(&model, true));
+        Ok(Arc::new(Self { model, sizes, n_updates, schedule, form, layouts }))
+    }
+
+    fn inputs(&self) -> Vec<Operand> {
+        [Data::operands(self), Params::operands(self)].concat()
+    }
+
+    /// Roughly the number of arithmetic operations on the way forward.
+    fn cost(&self) -> usize {
+        self.sizes.n_mixtures * self.schedule.cost() + self.layouts.len() * self.form.cost()
+    }
+}
+
+/// The number of operands in [`Data`].
+pub const N_DATA: usize = 3;
+
+operands! {
+    row Data(Prepared { model, n_updates, .. } => &Prepared) {
+        measurements: [*n_updates],
+        controls: [model.periods.len(), model.n_controls],
+        observed_factors: [model.steps.len(), model.n_observed],
+    }
+}
+
+operands! {
+    shared Params(prepared => &Prepared) {
+        params: [prepared.model.n_params],
+    }
+}
+
+operands! {
+    row Weights(() => ()) {
+        weights: [],
+    }
+}
+
+operands! {
+    row Loglikes(() => ()) {
+        loglikes: [],
+    }
+}
+
+operands! {
+    row Scores(prepared => &Prepared) {
+        scores: [prepared.model.n_params],
+    }
 }
 
 /// What a pass over the data returns.
@@ -35,35 +96,13 @@ pub fn check_sigma_weights(weights: &[f64], n: usize) -> Result<()> {
 pub enum Pass {
     /// Each row's log-likelihood.
     Values,
-    /// The same, and the gradient of their sum.
+    /// Also takes [`Weights`]. Each row's log-likelihood, and the gradient of their weighted sum.
     Gradient,
-    /// Each row's gradient.
-    Scores,
-    /// Takes a cotangent for each row's log-likelihood, and returns the parameters'.
+    /// That gradient alone, which makes it the adjoint of `Values`.
     #[serde(skip)]
     Adjoint,
-}
-
-/// A model that has been checked and laid out.
-pub struct Prepared {
-    pub model: Model,
-    schedule: Schedule,
-    layouts: Vec<Vec<Value>>,
-}
-
-impl Prepared {
-    pub fn new(model: Model) -> Result<Arc<Self>> {
-        model.check()?;
-        let layouts =
-            (0..model.steps.len()).map(|period| predicts::layout(&model, period)).collect();
-        Ok(Arc::new(Self { schedule: Schedule::new(&model), layouts, model }))
-    }
-
-    /// The widths of the three data operands.
-    fn widths(&self) -> [usize; 3] {
-        let Model { n_controls, n_observed, periods, steps, .. } = &self.model;
-        [self.schedule.n_updates(), periods.len() * n_controls, steps.len() * n_observed]
-    }
+    /// Each row's gradient.
+    Scores,
 }
 
 pub struct FilterPass {
@@ -75,40 +114,38 @@ impl Kernel for FilterPass {
     type Work<T: Real> = Sweep<T>;
 
     fn signature(&self) -> Signature {
-        let Prepared { model, schedule, .. } = &*self.prepared;
-        let (value, params) = (Operand::row(1), Operand::shared(model.n_params));
-        let mut inputs = self.prepared.widths().map(Operand::row).to_vec();
-        inputs.push(params);
-        inputs.extend((self.pass == Pass::Adjoint).then_some(value));
-        let outputs = match self.pass {
-            Pass::Values => vec![value],
-            Pass::Gradient => vec![value, params],
-            Pass::Scores => vec![Operand::row(model.n_params)],
-            Pass::Adjoint => vec![params],
-        };
-        let predict = match &model.dynamics {
-            Dynamics::Linear { .. } => model.sizes().linear_cost(),
-            Dynamics::Unscented { transition, .. } => {
-                model.sizes().unscented_cost(transition.cost())
+        let (prepared, loglikes) = (&*self.prepared, Loglikes::operands(()));
+        let (weights, outputs) = match self.pass {
+            Pass::Values => (vec![], loglikes),
+            Pass::Gradient => {
+                (Weights::operands(()), [loglikes, Params::operands(prepared)].concat())
             }
+            Pass::Adjoint => (Weights::operands(()), Params::operands(prepared)),
+            Pass::Scores => (vec![], Scores::operands(prepared)),
         };
-        let cost = model.components.len() * schedule.cost() + model.steps.len() * predict;
-        Signature { inputs, outputs, cost: if self.pass == Pass::Values { cost } else { 3 * cost } }
+        let cost = prepared.cost() * if self.pass == Pass::Values { 1 } else { 3 };
+        Signature { inputs: [prepared.inputs(), weights].concat(), outputs, cost }
     }
 
     fn prepare<T: Real>(&self, zero: T, params: &[T::Shared]) -> Sweep<T> {
-        Sweep::new(zero, &self.prepared, params, self.pass != Pass::Values)
+        let direction =
+            if self.pass == Pass::Values { Direction::Forward } else { Direction::Both };
+        Sweep::new(zero, &self.prepared, &self.prepared.schedule, params, direction)
+    }
+
+    fn reuse<T: Real>(&self, sweep: &mut Sweep<T>, zero: T, params: &[T::Shared]) {
+        sweep.set_params(zero, &self.prepared, params);
     }
 
     fn row<T: Real>(&self, sweep: &mut Sweep<T>, mut inputs: &[T], outputs: &mut [T]) {
         let prepared = &*self.prepared;
-        let data = prepared.widths().map(|width| take(&mut inputs, width));
-        enter!(data[0][0], {
-            let row = sweep.scan(&prepared.model, data);
-            let value = sweep.forward(prepared, &row);
+        let data = Data::take(prepared, &mut inputs);
+        enter!(data.measurements[0], {
+            let reach = sweep.scan(prepared, data);
+            let value = sweep.forward(prepared, data, reach);
             if self.pass != Pass::Values {
-                let bar = if self.pass == Pass::Adjoint { inputs[0] } else { value.constant(1.0) };
-                sweep.backward(prepared, &row, bar);
+                let weight = if let [weight] = *inputs { weight } else { value.constant(1.0) };
+                sweep.backward(prepared, data, reach, weight);
             }
             match self.pass {
                 Pass::Values | Pass::Gradient => outputs[0] = value,

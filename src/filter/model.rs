@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use crate::error::{Result, check_shape, require};
 use crate::kalman::clipping::Clipping;
-use crate::kernel::{MAX_WIDTH, Sizes};
+use crate::kalman::unscented::check_sigma_weights;
+use crate::kalman::{MAX_WIDTH, Sizes};
 use crate::transition::Transition;
 
 /// Where a number of the model comes from.
@@ -110,7 +111,7 @@ pub struct Model {
 impl Model {
     pub(crate) fn sizes(&self) -> Sizes {
         let n_latent = self.components.first().map_or(1, |component| component.state.len());
-        Sizes { n_mixtures: self.components.len(), n_latent, n_observed: self.n_observed }
+        Sizes::new(self.components.len(), n_latent, self.n_observed)
     }
 
     pub(crate) fn measurements(&self) -> impl Iterator<Item = &Measurement> {
@@ -144,14 +145,15 @@ impl Model {
                     &[transition.n_latent(), transition.n_factors()],
                     &[n, n_all],
                 )?;
-                super::check_sigma_weights(sigma_weights, n)?;
+                check_shape("sigma_weights", &[sigma_weights.len()], &[2 * n + 1])?;
+                check_sigma_weights(sigma_weights)?;
                 Ok(transition.n_params())
             }
         }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let sizes @ Sizes { n_mixtures, n_latent: n, n_observed } = self.sizes();
+        let sizes @ Sizes { n_mixtures, n_latent: n, n_observed, .. } = self.sizes();
         sizes.check()?;
         self.clipping.check()?;
         let n_updates = self.measurements().count();

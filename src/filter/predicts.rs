@@ -1,199 +1,183 @@
 //! The predicts between periods, and what their reverse sweep needs.
 
-use super::model::{Dynamics, Model, Value};
+use super::Prepared;
+use super::model::{Dynamics, Model, Period, Value};
 use super::params::{Bars, read_all};
+use super::sweep::Place;
 use crate::kalman::cholesky::complete;
-use crate::kalman::linear::Linear;
-use crate::kalman::triangularize::{Stack, StackBar};
-use crate::kalman::unscented::{Points, Unscented};
+use crate::kalman::predict::{Form, Predictor, Room, Tracks};
+use crate::kalman::smoother::Smoother;
 use crate::kalman::update::BeliefBar;
-use crate::kalman::{Belief, BeliefMut};
+use crate::kalman::{Belief, BeliefMut, Origin, OriginBar, linear, unscented};
 use crate::memory::filled;
 use crate::real::{Real, enter, sized};
 
-/// The parameters of the predict after a period, as [`Linear`] or [`Unscented`] lays them out.
+pub fn form(model: &Model) -> Form {
+    match &model.dynamics {
+        Dynamics::Linear { is_constant } => {
+            Form::Linear(linear::Form::new(model.sizes(), is_constant.clone()))
+        }
+        Dynamics::Unscented { transition, .. } => {
+            Form::Unscented(model.sizes(), transition.clone())
+        }
+    }
+}
+
+/// Where each of the [`Form::params`] of the predict after a period comes from.
 pub fn layout(model: &Model, period: usize) -> Vec<Value> {
     let (step, both) = (&model.steps[period], &model.periods[period..period + 2]);
-    let fixed = |numbers: &[f64]| numbers.iter().copied().map(Value::Fixed).collect::<Vec<_>>();
-    let (mut values, n_observed, weights) = match &model.dynamics {
-        Dynamics::Linear { .. } => (vec![], 0, vec![]),
-        Dynamics::Unscented { sigma_scaling_factor, sigma_weights, .. } => {
-            (fixed(&[*sigma_scaling_factor]), model.n_observed, fixed(sigma_weights))
-        }
+    // Observed factors are not anchored.
+    let anchoring = |latent: fn(&Period) -> &Vec<Value>, n_observed, neutral| -> Vec<Value> {
+        let observed = vec![Value::Fixed(neutral); n_observed];
+        both.iter().flat_map(|period| latent(period).iter().chain(&observed)).copied().collect()
     };
-    values.extend(&step.shock_sds);
-    for period in both {
-        values.extend(
-            period.anchoring_scaling_factors.iter().chain(&vec![Value::Fixed(1.0); n_observed]),
-        );
+    let scales =
+        |n_observed| anchoring(|period| &period.anchoring_scaling_factors, n_observed, 1.0);
+    let constants = |n_observed| anchoring(|period| &period.anchoring_constants, n_observed, 0.0);
+    let (shock_sds, trans_coeffs) = (step.shock_sds.clone(), step.coefficients.clone());
+    match &model.dynamics {
+        Dynamics::Linear { .. } => {
+            let (anchoring_scaling_factors, anchoring_constants) = (scales(0), constants(0));
+            linear::Params {
+                shock_sds,
+                anchoring_scaling_factors,
+                anchoring_constants,
+                trans_coeffs,
+            }
+            .list()
+            .concat()
+        }
+        Dynamics::Unscented { sigma_scaling_factor, sigma_weights, .. } => {
+            let own = unscented::Params {
+                sigma_scaling_factor: vec![Value::Fixed(*sigma_scaling_factor)],
+                shock_sds,
+                anchoring_scaling_factors: scales(model.n_observed),
+                anchoring_constants: constants(model.n_observed),
+                sigma_weights: sigma_weights.iter().copied().map(Value::Fixed).collect(),
+            };
+            [own.list().concat(), trans_coeffs].concat()
+        }
     }
-    for period in both {
-        values
-            .extend(period.anchoring_constants.iter().chain(&vec![Value::Fixed(0.0); n_observed]));
-    }
-    [&values[..], &weights, &step.coefficients].concat()
-}
-
-enum Steps<T: Real> {
-    Linear(Vec<Linear<T>>),
-    Unscented(Vec<Unscented<T>>, Points<T>),
-}
-
-/// What one predict leaves for its adjoint.
-struct Trail<T> {
-    stack: Stack<T>,
-    /// The transition's values at the sigma points.
-    values: Vec<T>,
 }
 
 pub struct Predicts<T: Real> {
     n: usize,
-    steps: Steps<T>,
-    /// One for each component and step, or just one if nothing runs backward.
-    trails: Vec<Trail<T>>,
-    n_steps: usize,
-    stack_bar: StackBar<T>,
-    /// Room for the predicted mean's cotangent, for P̄, and for one step's parameters.
-    mean_bar: Vec<T>,
-    room: Vec<T>,
-    drained: Vec<T>,
+    adjoint: bool,
+    /// One for each period but the last.
+    predictors: Vec<Predictor<T>>,
+    /// One for each component and predictor, or just one if nothing runs backward.
+    tracks: Vec<Tracks<T>>,
+    room: Room<T>,
+    /// Room for the cotangent of the predicted belief, for P̄, and for one predict's parameters.
+    predicted_bar: BeliefBar<T>,
+    covariance_bar: Vec<T>,
+    params_bar: Vec<T>,
 }
 
 impl<T: Real> Predicts<T> {
-    pub fn new(
-        zero: T, model: &Model, layouts: &[Vec<Value>], params: &[T::Shared], adjoint: bool,
-    ) -> Self {
-        let (n, n_steps) = (model.sizes().n_latent, layouts.len());
-        let params = layouts.iter().map(|layout| read_all(zero, params, layout));
-        let (steps, p, n_values) = match &model.dynamics {
-            Dynamics::Linear { is_constant } => {
-                let step = |own: Vec<_>| Linear::new(zero, is_constant, model.n_observed, &own);
-                (Steps::Linear(params.map(step).collect()), n, 0)
-            }
-            Dynamics::Unscented { transition, .. } => {
-                let steps =
-                    params.map(|own| Unscented::new(zero, transition, &own, adjoint)).collect();
-                (Steps::Unscented(steps, Points::new(zero, transition)), 2 * n + 1, n * (2 * n + 1))
-            }
-        };
-        let trail = |_| Trail { stack: Stack::new(zero, p, n), values: filled(zero, n_values) };
-        let trails =
-            (0..if adjoint { model.components.len() * n_steps } else { 1 }).map(trail).collect();
-        let [mean_bar, room, drained] =
-            [n, n * n, layouts.first().map_or(0, Vec::len)].map(|length| filled(zero, length));
+    pub fn new(zero: T, Prepared { sizes, form, layouts, .. }: &Prepared, adjoint: bool) -> Self {
+        let n = sizes.n_latent;
+        let (count, width) =
+            if adjoint { (sizes.n_mixtures * layouts.len(), n) } else { (1, 2 * n) };
         Self {
             n,
-            steps,
-            trails,
-            n_steps,
-            stack_bar: StackBar::new(zero, p, n),
-            mean_bar,
-            room,
-            drained,
+            adjoint,
+            predictors: Vec::new(),
+            tracks: (0..count).map(|_| Tracks::new(zero, form, width)).collect(),
+            room: Room::new(zero, form, adjoint),
+            predicted_bar: BeliefBar::new(zero, n),
+            covariance_bar: filled(zero, n * n),
+            params_bar: filled(zero, layouts.first().map_or(0, Vec::len)),
         }
     }
 
-    /// Moves component `m` on from a period.
-    #[inline(never)]
-    pub fn forward(
-        &mut self, (m, period): (usize, usize), belief: Belief<T>, observed: &[T],
-        predicted: BeliefMut<T>,
-    ) {
-        let (n, any, index) =
-            (self.n, belief.state[0], (m * self.n_steps + period).min(self.trails.len() - 1));
-        let Trail { stack, values } = &mut self.trails[index];
-        any.begin_step();
-        match &mut self.steps {
-            Steps::Linear(steps) => sized!(any, n, {
-                steps[period].mean(n, belief.state, observed, predicted.state);
-                steps[period].stack(n, belief.upper_chol, true, stack);
-                stack.triangularize(n, n, predicted.upper_chol);
-            }),
-            Steps::Unscented(steps, points) => sized!(any, n, {
-                steps[period].place(n, belief, observed, points);
-                steps[period].transform(n, points, values);
-                steps[period].moments.forward(n, values, predicted.state, stack);
-                stack.triangularize(2 * n + 1, n, predicted.upper_chol);
-            }),
+    pub fn set_params(&mut self, zero: T, prepared: &Prepared, params: &[T::Shared]) {
+        self.predictors.clear();
+        for layout in &prepared.layouts {
+            let own = read_all(zero, params, layout);
+            self.predictors.push(Predictor::new(zero, &prepared.form, &own, self.adjoint));
         }
+    }
+
+    #[inline(always)]
+    fn tracks_of(&self, at: Place) -> usize {
+        if self.adjoint { at.component * self.predictors.len() + at.period } else { 0 }
+    }
+
+    /// Moves a component on from a period.
+    #[inline(always)]
+    pub fn forward(&mut self, at: Place, origin: Origin<T>, predicted: BeliefMut<T>) {
+        origin.belief.state[0].begin_stretch();
+        let (index, predictor) = (self.tracks_of(at), &self.predictors[at.period]);
+        predictor.forward::<false>(
+            self.n,
+            origin,
+            predicted,
+            &mut self.tracks[index],
+            &mut self.room,
+        );
+    }
+
+    /// Turns the filtered belief of `origin`, of which `smoothed` is a copy, into the smoothed one.
+    #[inline(never)]
+    pub fn smooth(
+        &mut self, at: Place, origin: Origin<T>, next: Belief<T>, smoother: &mut Smoother<T>,
+        smoothed: BeliefMut<T>,
+    ) {
+        let (predictor, tracks) = (&self.predictors[at.period], &mut self.tracks[0]);
+        enter!(next.state[0], {
+            let sigma = predictor.stack(self.n, origin, &mut smoother.mean, tracks, &mut self.room);
+            smoother.step(self.n, &mut tracks.stack, sigma, next, smoothed);
+        })
     }
 
     /// [`Predicts::forward`] in reverse, for the individuals who are measured later.
     #[inline(always)]
     pub fn backward(
-        &mut self, (m, period): (usize, usize),
-        (belief, observed, is_active): (Belief<T>, &[T], T::Mask), layout: &[Value],
-        (bar, bars): (&mut BeliefBar<T>, &mut Bars<T>),
+        &mut self, prepared: &Prepared, at: Place, origin: Origin<T>, is_active: T::Mask,
+        bar: &mut BeliefBar<T>, bars: &mut Bars<T>,
     ) {
         // The others' cotangents are zero, but may meet a NaN. So this tile's sums stay apart.
-        let (has_leavers, zero) = (T::any(!is_active), belief.state[0].constant(0.0));
+        let (has_leavers, zero) = (T::any(!is_active), origin.belief.state[0].constant(0.0));
         if has_leavers {
-            self.drain(period, layout, zero.equals(zero), bars);
+            self.drain(prepared, at.period, zero.equals(zero), bars);
         }
-        self.pull_back((m, period), belief, observed, bar);
+        self.pull_back(at, origin, bar);
         if has_leavers {
             for entry in bar.state.iter_mut().chain(&mut bar.upper_chol) {
                 *entry = entry.only_if(is_active);
             }
-            self.drain(period, layout, is_active, bars);
+            self.drain(prepared, at.period, is_active, bars);
         }
     }
 
     #[inline(never)]
-    fn pull_back(
-        &mut self, (m, period): (usize, usize), belief: Belief<T>, observed: &[T],
-        bar: &mut BeliefBar<T>,
+    fn pull_back(&mut self, at: Place, origin: Origin<T>, bar: &mut BeliefBar<T>) {
+        let (n, any, tracks) = (self.n, origin.belief.state[0], &self.tracks[self.tracks_of(at)]);
+        any.begin_stretch();
+        std::mem::swap(&mut self.predicted_bar, bar);
+        let (predictor, given) = (&mut self.predictors[at.period], self.predicted_bar.view());
+        let origin_bar = OriginBar { belief: bar.view_mut(), observed: &mut [], sds: &mut [] };
+        predictor.backward::<false>(n, origin, (&[], given), tracks, &mut self.room, origin_bar);
+        // Sigma points read the rows of R, and not only RᵀR.
+        if let Predictor::Unscented(_) = predictor {
+            let r = origin.belief.upper_chol;
+            sized!(any, n, complete(n, r, &mut bar.upper_chol, &mut self.covariance_bar));
+        }
+    }
+
+    /// Empties the running sums of one predict, and adds those that `counts` selects to `bars`.
+    #[inline(never)]
+    pub fn drain(
+        &mut self, prepared: &Prepared, period: usize, counts: T::Mask, bars: &mut Bars<T>,
     ) {
-        let Self { n, stack_bar, mean_bar, room, .. } = self;
-        let (n, any, Trail { stack, values }) =
-            (*n, belief.state[0], &self.trails[m * self.n_steps + period]);
-        any.begin_step();
-        std::mem::swap(mean_bar, &mut bar.state);
-        let bar = BeliefMut { state: &mut bar.state, upper_chol: &mut bar.upper_chol };
-        match &mut self.steps {
-            Steps::Linear(steps) => sized!(any, n, {
-                stack.adjoint(n, n, bar.upper_chol, stack_bar);
-                steps[period].accumulate(n, belief, true, observed, mean_bar, stack_bar);
-                steps[period].pull_back(n, mean_bar, stack_bar, bar, &mut []);
-            }),
-            Steps::Unscented(steps, points) => sized!(any, n, {
-                let step = &mut steps[period];
-                stack.adjoint(2 * n + 1, n, bar.upper_chol, stack_bar);
-                step.moments.backward(
-                    n,
-                    values,
-                    [&[], mean_bar],
-                    stack_bar,
-                    points.values_bar(),
-                    false,
-                );
-                step.place(n, belief, observed, points);
-                step.pull_back(
-                    n,
-                    belief,
-                    points,
-                    BeliefMut { state: bar.state, upper_chol: bar.upper_chol },
-                );
-                complete(n, belief.upper_chol, bar.upper_chol, room);
-            }),
-        }
-    }
-
-    /// Empties the running sums of one step, and adds those that `counts` selects to `bars`.
-    #[inline(never)]
-    pub fn drain(&mut self, period: usize, layout: &[Value], counts: T::Mask, bars: &mut Bars<T>) {
-        enter!(self.room[0], {
-            let zero = self.room[0].constant(0.0);
-            zero.begin_step();
-            match &mut self.steps {
-                Steps::Linear(steps) => steps[period].drain(zero, &mut self.drained),
-                Steps::Unscented(steps, points) => {
-                    steps[period].drain(zero, points, &mut self.drained)
-                }
-            }
-            for (&value, &bar) in layout.iter().zip(&self.drained) {
+        self.params_bar[0].begin_stretch();
+        self.predictors[period].drain(&mut self.params_bar);
+        enter!(
+            self.params_bar[0],
+            for (&value, &bar) in prepared.layouts[period].iter().zip(&self.params_bar) {
                 bars.add(value, bar.only_if(counts));
             }
-        })
+        )
     }
 }

@@ -1,21 +1,41 @@
 //! One tile's way through all periods, and back.
 
-use super::Prepared;
-use super::model::{Component, Model};
+use super::model::Component;
 use super::params::{Bars, read, read_all};
 use super::predicts::Predicts;
-use super::updates::{Data, Updates};
-use crate::kalman::likelihood::{self, Likelihood};
+use super::updates::{Measured, Schedule, Updates};
+use super::{Data, Prepared};
+use crate::kalman::likelihood::Likelihood;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::update::BeliefBar;
-use crate::kalman::{Belief, BeliefMut, drained};
+use crate::kalman::{Belief, BeliefMut, Origin, Sizes, drained};
+use crate::matrix::matrix;
 use crate::memory::filled;
-use crate::real::{Real, enter};
+use crate::real::{Real, enter, sized};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Forward,
+    Both,
+}
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub component: usize,
+    pub period: usize,
+}
+
+/// How far a tile goes: to the last period in which any of its individuals is measured.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    n_periods: usize,
+    n_updates: usize,
+}
 
 /// A component in the first period.
-struct Start<T> {
+pub struct Start<T> {
     /// x, then R as a triangle.
-    belief: Vec<T>,
+    pub belief: Vec<T>,
     /// The running sums of their cotangents.
     bar: Vec<T>,
     stack: Stack<T>,
@@ -33,99 +53,122 @@ impl<T: Real> Start<T> {
     }
 }
 
-/// One individual's data, cut off after the last period in which its tile is measured.
-pub struct Row<'a, T> {
-    data: [&'a [T]; 3],
-    n_periods: usize,
-    n_updates: usize,
-}
-
-impl<T: Real> Row<'_, T> {
-    fn data<'a>(&'a self, model: &Model, present: &'a [T::Mask], period: usize) -> Data<'a, T> {
-        let controls = &self.data[1][period * model.n_controls..][..model.n_controls];
-        Data { measurements: self.data[0], present, controls }
+impl<'a, T: Real> Data<&'a [T]> {
+    #[inline(always)]
+    pub(super) fn measured(
+        self, prepared: &Prepared, present: &'a [T::Mask], period: usize,
+    ) -> Measured<'a, T> {
+        let count = prepared.model.n_controls;
+        let controls = &self.controls[period * count..][..count];
+        Measured { measurements: self.measurements, present, controls }
     }
 
-    fn observed(&self, model: &Model, period: usize) -> &[T] {
-        &self.data[2][period * model.n_observed..][..model.n_observed]
+    /// What the predict after a period starts from. `belief` is x followed by R.
+    #[inline(always)]
+    pub(super) fn origin(
+        self, prepared: &Prepared, period: usize, belief: &'a [T],
+    ) -> Origin<'a, T> {
+        let Sizes { n_latent: n, n_observed, .. } = prepared.sizes;
+        let observed = &self.observed_factors[period * n_observed..][..n_observed];
+        Origin::certain(Belief::split(n, belief), observed)
     }
 }
 
 pub struct Sweep<T: Real> {
-    starts: Vec<Start<T>>,
-    updates: Updates<T>,
-    predicts: Predicts<T>,
-    likelihood: Likelihood<T>,
+    pub(super) starts: Vec<Start<T>>,
+    pub(super) updates: Updates<T>,
+    pub(super) predicts: Predicts<T>,
+    pub(super) likelihood: Likelihood<T>,
     /// x and R after the updates, for each component and period.
-    beliefs: Vec<T>,
-    present: Vec<T::Mask>,
+    pub(super) beliefs: Vec<T>,
+    pub(super) present: Vec<T::Mask>,
     /// For each period, whether the individual is measured in it or later.
-    is_active: Vec<T::Mask>,
+    pub(super) is_active: Vec<T::Mask>,
     bar: BeliefBar<T>,
     start_bar: StackBar<T>,
     bars: Bars<T>,
 }
 
 impl<T: Real> Sweep<T> {
-    /// Only with `adjoint` can it run backward.
-    pub fn new(zero: T, prepared: &Prepared, params: &[T::Shared], adjoint: bool) -> Self {
-        let Prepared { model, schedule, layouts } = prepared;
-        let (n, n_mixtures) = (model.sizes().n_latent, model.components.len());
-        let weights: Vec<_> =
-            model.components.iter().map(|component| read(zero, params, component.weight)).collect();
-        Self {
-            starts: model
-                .components
-                .iter()
-                .map(|component| Start::new(zero, component, params))
-                .collect(),
-            updates: Updates::new(zero, schedule, n_mixtures, params),
-            predicts: Predicts::new(zero, model, layouts, params, adjoint),
-            likelihood: Likelihood::new(zero, model.clipping, schedule.n_updates(), &weights),
+    pub(super) fn new(
+        zero: T, prepared: &Prepared, schedule: &Schedule, params: &[T::Shared],
+        direction: Direction,
+    ) -> Self {
+        let Prepared { ref model, sizes: Sizes { n_mixtures, n_latent: n, .. }, n_updates, .. } =
+            *prepared;
+        let adjoint = direction == Direction::Both;
+        let mut sweep = Self {
+            starts: Vec::new(),
+            updates: Updates::new(zero, schedule, n_mixtures),
+            predicts: Predicts::new(zero, prepared, adjoint),
+            likelihood: Likelihood::new(zero, model.clipping, n_updates, n_mixtures),
             beliefs: filled(zero, n_mixtures * model.periods.len() * n * (n + 1)),
-            present: filled(zero.less(zero), schedule.n_updates()),
+            present: filled(zero.less(zero), n_updates),
             is_active: filled(zero.less(zero), model.periods.len()),
             bar: BeliefBar::new(zero, n),
             start_bar: StackBar::new(zero, n, n),
             bars: Bars(filled(zero, if adjoint { model.n_params } else { 0 })),
-        }
+        };
+        sweep.set_params(zero, prepared, params);
+        sweep
+    }
+
+    pub fn set_params(&mut self, zero: T, prepared: &Prepared, params: &[T::Shared]) {
+        let components = prepared.model.components.iter();
+        self.starts = components.clone().map(|own| Start::new(zero, own, params)).collect();
+        let weights: Vec<_> = components.map(|own| read(zero, params, own.weight)).collect();
+        self.likelihood.set_weights(&weights);
+        self.updates.set_params(zero, &prepared.schedule, params);
+        self.predicts.set_params(zero, prepared, params);
     }
 
     /// Finds the measurements that are there.
     #[inline(always)]
-    pub fn scan<'a>(&mut self, model: &Model, data: [&'a [T]; 3]) -> Row<'a, T> {
-        let mut row = Row { data, n_periods: 1, n_updates: model.periods[0].measurements.len() };
-        let (zero, mut end) = (data[0][0].constant(0.0), data[0].len());
+    pub fn scan(&mut self, Prepared { model, .. }: &Prepared, data: Data<&[T]>) -> Reach {
+        let mut reach = Reach { n_periods: 1, n_updates: model.periods[0].measurements.len() };
+        let (zero, mut end) = (data.measurements[0].constant(0.0), data.measurements.len());
         let mut is_active = zero.less(zero);
         for (index, period) in model.periods.iter().enumerate().rev() {
-            zero.begin_step();
+            zero.begin_stretch();
             for k in end - period.measurements.len()..end {
-                self.present[k] = data[0][k].finite();
+                self.present[k] = data.measurements[k].finite();
                 is_active = is_active | self.present[k];
             }
             self.is_active[index] = is_active;
-            if index >= row.n_periods && T::any(is_active) {
-                (row.n_periods, row.n_updates) = (index + 1, end);
+            if index >= reach.n_periods && T::any(is_active) {
+                reach = Reach { n_periods: index + 1, n_updates: end };
             }
             end -= period.measurements.len();
         }
-        row
+        reach
     }
 
     /// The log-likelihood.
     #[inline(always)]
-    pub fn forward(&mut self, Prepared { model, schedule, .. }: &Prepared, row: &Row<T>) -> T {
-        let n = self.bar.state.len();
-        for (m, beliefs) in self.beliefs.chunks_mut(model.periods.len() * n * (n + 1)).enumerate() {
-            let mut beliefs = beliefs.chunks_mut(n * (n + 1)).take(row.n_periods);
+    pub fn forward(&mut self, prepared: &Prepared, data: Data<&[T]>, reach: Reach) -> T {
+        let (n, schedule) = (prepared.sizes.n_latent, &prepared.schedule);
+        let all = self.beliefs.chunks_mut(prepared.model.periods.len() * n * (n + 1));
+        for (component, beliefs) in all.enumerate() {
+            let mut beliefs = beliefs.chunks_mut(n * (n + 1)).take(reach.n_periods);
             let mut current = beliefs.next().expect("there is a first period");
-            current.copy_from_slice(&self.starts[m].belief);
+            current.copy_from_slice(&self.starts[component].belief);
             for period in 0.. {
-                let data = row.data(model, &self.present, period);
-                self.updates.forward(schedule, (m, period), data, BeliefMut::split(n, current));
+                let (runs, measured) =
+                    (schedule.runs_of(period), data.measured(prepared, &self.present, period));
+                self.updates.forward(
+                    schedule,
+                    component,
+                    runs,
+                    measured,
+                    BeliefMut::split(n, current),
+                );
                 let Some(next) = beliefs.next() else { break };
-                let (belief, observed) = (Belief::split(n, current), row.observed(model, period));
-                self.predicts.forward((m, period), belief, observed, BeliefMut::split(n, next));
+                let origin = data.origin(prepared, period, current);
+                self.predicts.forward(
+                    Place { component, period },
+                    origin,
+                    BeliefMut::split(n, next),
+                );
                 // Left to run on, a belief that is never measured again could become NaN.
                 if T::any(!self.is_active[period + 1]) {
                     for (new, &old) in next.iter_mut().zip(&*current) {
@@ -135,78 +178,64 @@ impl<T: Real> Sweep<T> {
                 current = next;
             }
         }
-        let (present, residuals) = (&self.present[..row.n_updates], &self.updates.residuals[..]);
-        self.likelihood.forward(likelihood::Updates { present, residuals })
+        self.likelihood.forward(self.updates.evidence(&self.present[..reach.n_updates]))
     }
 
-    /// Adds the gradient, times `value_bar`, to the running sums.
+    /// Adds the gradient, times `weight`, to the running sums.
     #[inline(always)]
-    pub fn backward(
-        &mut self, Prepared { model, schedule, layouts }: &Prepared, row: &Row<T>, value_bar: T,
-    ) {
-        let (n, zero) = (self.bar.state.len(), value_bar.constant(0.0));
-        self.likelihood.backward(value_bar);
-        for (m, beliefs) in self.beliefs.chunks(model.periods.len() * n * (n + 1)).enumerate() {
-            self.bar.state.fill(zero);
-            self.bar.upper_chol.fill(zero);
-            for period in (0..row.n_periods).rev() {
-                let belief = Belief::split(n, &beliefs[period * n * (n + 1)..]);
-                if period + 1 < row.n_periods {
-                    let inputs = (belief, row.observed(model, period), self.is_active[period + 1]);
-                    self.predicts.backward(
-                        (m, period),
-                        inputs,
-                        &layouts[period],
-                        (&mut self.bar, &mut self.bars),
-                    );
+    pub fn backward(&mut self, prepared: &Prepared, data: Data<&[T]>, reach: Reach, weight: T) {
+        let (n, zero) = (prepared.sizes.n_latent, weight.constant(0.0));
+        let Self { starts, updates, predicts, likelihood, beliefs, bar, bars, .. } = self;
+        likelihood.backward(weight);
+        for (component, beliefs) in
+            beliefs.chunks(prepared.model.periods.len() * n * (n + 1)).enumerate()
+        {
+            bar.state.fill(zero);
+            bar.upper_chol.fill(zero);
+            for period in (0..reach.n_periods).rev() {
+                let (at, belief) = (Place { component, period }, &beliefs[period * n * (n + 1)..]);
+                if period + 1 < reach.n_periods {
+                    let (origin, is_active) =
+                        (data.origin(prepared, period, belief), self.is_active[period + 1]);
+                    predicts.backward(prepared, at, origin, is_active, bar, bars);
                 }
-                let (data, bars) =
-                    (row.data(model, &self.present, period), (&mut self.bar, &mut self.bars));
-                self.updates.backward(
-                    schedule,
-                    (m, period),
-                    (belief, data),
-                    &self.likelihood,
-                    bars,
-                );
+                zero.begin_stretch();
+                sized!(zero, n, bar.whiten(n, &belief[n..]));
+                let measured = data.measured(prepared, &self.present, period);
+                updates.backward(&prepared.schedule, at, measured, likelihood, bar, bars);
             }
-            zero.begin_step();
-            let (state_bar, upper_bar) = self.starts[m].bar.split_at_mut(n);
-            for (totals, bars) in [(state_bar, &self.bar.state), (upper_bar, &self.bar.upper_chol)]
-            {
-                for (total, &bar) in totals.iter_mut().zip(bars) {
-                    *total += bar;
-                }
+            zero.begin_stretch();
+            let totals = starts[component].bar.iter_mut();
+            for (total, &bar) in totals.zip(bar.state.iter().chain(&bar.upper_chol)) {
+                *total += bar;
             }
         }
     }
 
     /// Writes the running sums, and starts them again.
     #[inline(never)]
-    pub fn drain(&mut self, Prepared { model, layouts, .. }: &Prepared, sums: &mut [T]) {
-        let (n, any) = (self.bar.state.len(), self.bar.state[0]);
+    pub fn drain(&mut self, prepared: &Prepared, sums: &mut [T]) {
+        let (n, any, bars) = (prepared.sizes.n_latent, self.bar.state[0], &mut self.bars);
         enter!(any, {
             let zero = any.constant(0.0);
-            for (period, layout) in layouts.iter().enumerate() {
-                self.predicts.drain(period, layout, zero.equals(zero), &mut self.bars);
+            for period in 0..prepared.layouts.len() {
+                self.predicts.drain(prepared, period, zero.equals(zero), bars);
             }
-            for (m, (start, component)) in self.starts.iter_mut().zip(&model.components).enumerate()
-            {
-                any.begin_step();
+            for (m, component) in prepared.model.components.iter().enumerate() {
+                any.begin_stretch();
+                let start = &mut self.starts[m];
                 start.stack.adjoint(n, n, &start.bar[n..], &mut self.start_bar);
+                let (r, r_bar) = (matrix(n, n, &component.upper_chol), self.start_bar.a(n, n));
                 for j in 0..n {
-                    self.bars.add(component.state[j], start.bar[j]);
+                    bars.add(component.state[j], start.bar[j]);
                     for i in 0..n {
-                        self.bars.add(
-                            component.upper_chol[i * n + j],
-                            self.start_bar.columns[j * n + i],
-                        );
+                        bars.add(r[(i, j)], r_bar[(i, j)]);
                     }
                 }
                 start.bar.fill(zero);
-                self.bars.add(component.weight, self.likelihood.drain_weight(m));
+                bars.add(component.weight, self.likelihood.drain_weight(m));
             }
-            for (sum, bar) in sums.iter_mut().zip(&mut self.bars.0) {
+            for (sum, bar) in sums.iter_mut().zip(&mut bars.0) {
                 *sum = drained(bar);
             }
         })

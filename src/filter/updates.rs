@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::model::{Measurement, Model, Value};
 use super::params::{Bars, read};
-use crate::kalman::likelihood::Likelihood;
+use super::sweep::Place;
+use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::{
-    BeliefBar, Direction, Equation, Group, Progress, Residual, TRAIL_VECTORS,
+    Absorbed, BeliefBar, Direction, Equation, Group, Progress, Residual, TRAIL_VECTORS,
 };
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
@@ -36,11 +37,12 @@ fn sole_factor(measurement: &Measurement) -> Option<usize> {
 }
 
 impl Schedule {
-    pub fn new(model: &Model) -> Self {
+    /// Unless it is `grouped`, each measurement is a run of its own.
+    pub fn new(model: &Model, grouped: bool) -> Self {
         let n = model.sizes().n_latent;
         let (mut runs, mut periods, mut first, mut trail) = (Vec::new(), Vec::new(), 0, 0);
         let key = |measurement: &Measurement| {
-            sole_factor(measurement).filter(|_| !measurement.is_anchoring)
+            sole_factor(measurement).filter(|_| grouped && !measurement.is_anchoring)
         };
         for period in &model.periods {
             let start = runs.len();
@@ -65,6 +67,11 @@ impl Schedule {
         self.measurements.len()
     }
 
+    #[inline(always)]
+    pub fn runs_of(&self, period: usize) -> Range<usize> {
+        self.periods[period].clone()
+    }
+
     /// Roughly the number of arithmetic operations for one component.
     pub fn cost(&self) -> usize {
         35 * self.measurements.len() + self.runs.len() * self.n * (self.n + 15)
@@ -73,7 +80,7 @@ impl Schedule {
 
 /// One individual's data in a period. The first two cover all periods.
 #[derive(Clone, Copy)]
-pub struct Data<'a, T: Real> {
+pub struct Measured<'a, T: Real> {
     pub measurements: &'a [T],
     pub present: &'a [T::Mask],
     pub controls: &'a [T],
@@ -116,27 +123,11 @@ fn direction<'a, T: Real>(
 }
 
 impl<T: Real> Updates<T> {
-    pub fn new(zero: T, schedule: &Schedule, n_mixtures: usize, params: &[T::Shared]) -> Self {
-        let (mut equations, mut directions) = (Vec::new(), Vec::new());
-        for measurement in &schedule.measurements {
-            let values = [loading(measurement), measurement.sd]
-                .into_iter()
-                .chain(measurement.controls.iter().copied());
-            equations.extend(values.map(|value| read(zero, params, value)));
-            let mut direction = Vec::new();
-            if sole_factor(measurement).is_none() {
-                direction.resize(schedule.n, zero.shared(0.0));
-                measurement
-                    .loadings
-                    .iter()
-                    .for_each(|&(j, value)| direction[j] = read(zero, params, value));
-            }
-            directions.push(direction);
-        }
+    pub fn new(zero: T, schedule: &Schedule, n_mixtures: usize) -> Self {
         let (group, count) = (Group::new(zero, zero), n_mixtures * schedule.n_updates());
         Self {
-            equations,
-            directions,
+            equations: Vec::new(),
+            directions: filled(Vec::new(), schedule.n_updates()),
             residuals: filled(Residual { value: zero, precision: zero }, count),
             progress: filled(group.progress, count),
             groups: filled(group, n_mixtures * schedule.runs.len()),
@@ -145,17 +136,38 @@ impl<T: Real> Updates<T> {
         }
     }
 
-    /// Updates component `m` with the measurements of a period.
+    pub fn set_params(&mut self, zero: T, schedule: &Schedule, params: &[T::Shared]) {
+        self.equations.clear();
+        for (measurement, direction) in schedule.measurements.iter().zip(&mut self.directions) {
+            let own = [loading(measurement), measurement.sd];
+            let values = own.iter().chain(&measurement.controls);
+            self.equations.extend(values.map(|&value| read(zero, params, value)));
+            if sole_factor(measurement).is_none() {
+                direction.resize(schedule.n, zero.shared(0.0));
+                for &(j, value) in &measurement.loadings {
+                    direction[j] = read(zero, params, value);
+                }
+            }
+        }
+    }
+
+    /// What the first updates have found.
+    #[inline(always)]
+    pub fn evidence<'a>(&'a self, present: &'a [T::Mask]) -> Evidence<'a, T> {
+        Evidence { present, residuals: &self.residuals }
+    }
+
+    /// Updates component `m` with some of the runs of one period.
     #[inline(never)]
     pub fn forward(
-        &mut self, schedule: &Schedule, (m, period): (usize, usize), data: Data<T>,
-        belief: BeliefMut<T>,
+        &mut self, schedule: &Schedule, m: usize, runs: Range<usize>, data: Measured<T>,
+        mut belief: BeliefMut<T>,
     ) {
         let (n, any, width) = (schedule.n, belief.state[0], 2 + data.controls.len());
         let (first, [room, _]) = (m * schedule.n_updates(), &mut self.vectors);
         sized!(any, n, {
-            for index in schedule.periods[period].clone() {
-                any.begin_step();
+            for index in runs {
+                any.begin_stretch();
                 let run = &schedule.runs[index];
                 let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
                     .split_at_mut(TRAIL_VECTORS * n);
@@ -175,8 +187,7 @@ impl<T: Real> Updates<T> {
                     group = Group::new(group.mean, group.variance);
                 }
                 self.groups[m * schedule.runs.len() + index] = group;
-                let moved = BeliefMut { state: belief.state, upper_chol: belief.upper_chol };
-                group.apply(n, direction, trail, moved);
+                group.apply(n, direction, trail, belief.reborrow());
                 if run.factor.is_none() {
                     after[..n].copy_from_slice(&belief.state[..n]);
                     after[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);
@@ -185,20 +196,17 @@ impl<T: Real> Updates<T> {
         })
     }
 
-    /// [`Updates::forward`] in reverse, from the belief that it ended with.
+    /// [`Updates::forward`] in reverse, for a whole period. `bar` has been whitened.
     #[inline(never)]
     pub fn backward(
-        &mut self, schedule: &Schedule, (m, period): (usize, usize),
-        (belief, data): (Belief<T>, Data<T>), likelihood: &Likelihood<T>,
-        (bar, bars): (&mut BeliefBar<T>, &mut Bars<T>),
+        &mut self, schedule: &Schedule, Place { component: m, period }: Place, data: Measured<T>,
+        likelihood: &Likelihood<T>, bar: &mut BeliefBar<T>, bars: &mut Bars<T>,
     ) {
         let (n, any, width) = (schedule.n, bar.state[0], 2 + data.controls.len());
         let (first, [room, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);
         sized!(any, n, {
-            any.begin_step();
-            bar.whiten(n, belief.upper_chol);
-            for index in schedule.periods[period].clone().rev() {
-                any.begin_step();
+            for index in schedule.runs_of(period).rev() {
+                any.begin_stretch();
                 let (run, group) =
                     (&schedule.runs[index], self.groups[m * schedule.runs.len() + index]);
                 let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
@@ -206,16 +214,17 @@ impl<T: Real> Updates<T> {
                 let direction = direction(run, &self.directions[run.updates.start], room);
                 let mut own = group.apply_adjoint(n, direction, trail, bar);
                 if run.is_anchoring {
-                    (own.shift, own.spread) = (any.constant(0.0), any.constant(0.0));
+                    (own.belief_mean, own.belief_variance) = (any.constant(0.0), any.constant(0.0));
                 }
                 for k in run.updates.clone().rev() {
                     let (row, measurement) =
                         (&self.equations[k * width..][..width], &schedule.measurements[k]);
                     let (residual, present) = (self.residuals[first + k], data.present[k]);
                     let residual_bar = residual.log_density_adjoint(likelihood.density_bar(m, k));
-                    let seen = (self.progress[first + k], equation(any, row), residual);
+                    let (before, equation) = (self.progress[first + k], equation(any, row));
+                    let absorbed = Absorbed { before, equation, residual, present };
                     let (equation_bar, target_bar) =
-                        group.absorb_adjoint(seen, present, residual_bar, &mut own);
+                        group.absorb_adjoint(absorbed, residual_bar, &mut own);
                     bars.add(loading(measurement), equation_bar.loading);
                     bars.add(measurement.sd, equation_bar.noise * any.spread(row[1] * 2.0));
                     for (&control, &coefficient) in data.controls.iter().zip(&measurement.controls)
@@ -224,7 +233,7 @@ impl<T: Real> Updates<T> {
                     }
                 }
                 if run.factor.is_none() {
-                    group.direction_adjoint(n, (trail, Belief::split(n, after)), (own, bar), d_bar);
+                    group.direction_adjoint(n, trail, Belief::split(n, after), own, bar, d_bar);
                     for &(j, value) in &schedule.measurements[run.updates.start].loadings {
                         bars.add(value, d_bar[j]);
                     }

@@ -84,10 +84,19 @@ pub fn moves_weights<T: Real>(present: T::Mask, contribution: T) -> T::Mask {
 
 /// The first updates of one individual; all later ones are missing.
 #[derive(Clone, Copy)]
-pub struct Updates<'a, T: Real> {
+pub struct Evidence<'a, T: Real> {
     pub present: &'a [T::Mask],
     /// (n_mixtures, n_updates).
     pub residuals: &'a [Residual<T>],
+}
+
+#[derive(Clone, Copy)]
+struct Stage<T: Real> {
+    /// c, before it is clipped.
+    contribution: T,
+    /// `clip′(c)`.
+    slope: T,
+    moves_weights: T::Mask,
 }
 
 pub struct Likelihood<T: Real> {
@@ -102,8 +111,7 @@ pub struct Likelihood<T: Real> {
     n_stages: usize,
     /// `ln(π / w)` after each stage, (n_stages, n_mixtures). In reverse, l̄.
     log_ratios: Vec<T>,
-    /// For each stage, `clip′(c)` and whether the weights moved.
-    stages: Vec<(T, T::Mask)>,
+    stages: Vec<Stage<T>>,
     terms: Vec<T>,
     weights: Vec<T>,
     /// In reverse, for each component: the part of l̄ that passes through later weights.
@@ -112,30 +120,17 @@ pub struct Likelihood<T: Real> {
 }
 
 impl<T: Real> Likelihood<T> {
-    pub fn new(zero: T, clipping: Clipping, n_updates: usize, weights: &[T::Shared]) -> Self {
-        let n_mixtures = weights.len();
-        let log_weights = if n_mixtures == 1 {
-            vec![zero.shared(0.0)]
-        } else {
-            weights.iter().map(|w| w.ln()).collect()
-        };
-        let total_weight = log_weights.iter().fold(zero.shared(0.0), |sum, log| sum + log.exp());
-        let room = match clipping {
-            Clipping { upper: Some(_), .. } => f64::NEG_INFINITY,
-            Clipping { lower: Some(bound), .. } => {
-                -bound.at - NEGLIGIBLE / bound.hardness - NEGLIGIBLE
-            }
-            _ => f64::MAX / 4.0,
-        };
+    pub fn new(zero: T, clipping: Clipping, n_updates: usize, n_mixtures: usize) -> Self {
+        let stage = Stage { contribution: zero, slope: zero, moves_weights: zero.less(zero) };
         Self {
             clipping,
             n_updates,
             clipped_zero: clipping.apply(0.0).0,
-            safe_squares: (-total_weight.ln().abs() + room) * 2.0,
-            log_weights,
+            safe_squares: zero.shared(0.0),
+            log_weights: filled(zero.shared(0.0), n_mixtures),
             n_stages: 0,
             log_ratios: filled(zero, n_updates.max(1) * n_mixtures),
-            stages: filled((zero, zero.less(zero)), n_updates.max(1)),
+            stages: filled(stage, n_updates.max(1)),
             terms: filled(zero, n_mixtures),
             weights: filled(zero, n_mixtures),
             carried: filled(zero, n_mixtures),
@@ -143,9 +138,26 @@ impl<T: Real> Likelihood<T> {
         }
     }
 
+    /// Sets the first period's weights w.
+    pub fn set_weights(&mut self, weights: &[T::Shared]) {
+        if weights.len() > 1 {
+            self.log_weights = weights.iter().map(|weight| weight.ln()).collect();
+        }
+        let zero = self.safe_squares.constant(0.0);
+        let total_weight = self.log_weights.iter().fold(zero, |sum, log| sum + log.exp());
+        let room = match self.clipping {
+            Clipping { upper: Some(_), .. } => f64::NEG_INFINITY,
+            Clipping { lower: Some(bound), .. } => {
+                -bound.at - NEGLIGIBLE / bound.hardness - NEGLIGIBLE
+            }
+            _ => f64::MAX / 4.0,
+        };
+        self.safe_squares = (-total_weight.ln().abs() + room) * 2.0;
+    }
+
     #[inline(never)]
-    pub fn forward(&mut self, updates: Updates<T>) -> T {
-        enter!(self.terms[0], self.telescoped(updates)).unwrap_or_else(|| self.clipped(updates))
+    pub fn forward(&mut self, updates: Evidence<T>) -> T {
+        enter!(self.terms[0], self.telescoped(updates)).unwrap_or_else(|| self.staged(updates))
     }
 
     /// Takes the log densities in the stage's `log_ratios` to `ln(π / w)`, and returns c.
@@ -163,13 +175,14 @@ impl<T: Real> Likelihood<T> {
         for m in 0..n_mixtures {
             ratios[m] = before(m) + ratios[m].only_if(moves);
         }
-        self.stages[stage] = (zero.constant(1.0), moves);
+        self.stages[stage] =
+            Stage { contribution, slope: zero.constant(1.0), moves_weights: moves };
         contribution
     }
 
     /// The sum as one stage, unless some individual may come near a bound.
     #[inline(always)]
-    fn telescoped(&mut self, Updates { present, residuals }: Updates<T>) -> Option<T> {
+    fn telescoped(&mut self, Evidence { present, residuals }: Evidence<T>) -> Option<T> {
         let (zero, one) = (self.terms[0].constant(0.0), self.terms[0].constant(1.0));
         let mut count = zero;
         for &present in present {
@@ -203,14 +216,14 @@ impl<T: Real> Likelihood<T> {
 
     /// The sum with a stage for each update.
     #[inline(never)]
-    fn clipped(&mut self, Updates { present, residuals }: Updates<T>) -> T {
+    pub fn staged(&mut self, Evidence { present, residuals }: Evidence<T>) -> T {
         let (n_mixtures, any) = (self.terms.len(), self.terms[0]);
         self.n_stages = present.len();
         enter!(any, {
             let mut total =
                 any.constant(self.clipped_zero * (self.n_updates - present.len()) as f64);
             for (k, &present) in present.iter().enumerate() {
-                any.begin_step();
+                any.begin_stretch();
                 for m in 0..n_mixtures {
                     let residual = residuals[m * self.n_updates + k];
                     let ln_sd =
@@ -218,11 +231,27 @@ impl<T: Real> Likelihood<T> {
                     self.log_ratios[k * n_mixtures + m] = residual.log_density(ln_sd);
                 }
                 let (value, slope) = self.clipping.apply(self.reweigh(k, present));
-                self.stages[k].0 = slope;
+                self.stages[k].slope = slope;
                 total += value;
             }
             total
         })
+    }
+
+    /// After [`Likelihood::staged`]: cₖ, before it is clipped.
+    #[inline(always)]
+    pub fn contribution(&self, k: usize) -> T {
+        self.stages[k].contribution
+    }
+
+    /// After [`Likelihood::staged`]: `ln πₘ` after the first `n_updates` updates.
+    #[inline(always)]
+    pub fn log_weight(&self, m: usize, n_updates: usize) -> T {
+        let first = self.terms[0].spread(self.log_weights[m]);
+        match n_updates.checked_sub(1) {
+            Some(k) => first + self.log_ratios[k * self.terms.len() + m],
+            None => first,
+        }
     }
 
     /// Prepares [`Likelihood::density_bar`]. With the slopes κ and the weights πₖ after
@@ -236,8 +265,9 @@ impl<T: Real> Likelihood<T> {
             self.carried.fill(zero);
             self.terms.fill(zero);
             for stage in (0..self.n_stages).rev() {
-                bar.begin_step();
-                let (slope, moves) = (self.stages[stage].0 * bar, self.stages[stage].1);
+                bar.begin_stretch();
+                let (slope, moves) =
+                    (self.stages[stage].slope * bar, self.stages[stage].moves_weights);
                 let ratios = &mut self.log_ratios[stage * n_mixtures..][..n_mixtures];
                 if n_mixtures == 1 {
                     ratios[0] = slope.only_if(moves);

@@ -1,203 +1,225 @@
 //! The linear predict.
 //!
-//! With slopes F, intercepts c, and the anchoring scales s and constants a:
+//! With the slopes F, the intercepts c, and the anchoring scales s and constants a, the next
+//! period's factors are
 //!
 //! ```text
-//! x' = ([x ⊙ s_in + a_in, observed] Fᵀ + c − a_out) ⊘ s_out  =  G [x, observed] + offset
-//! R' = triangular factor of [diag(shock_sds ⊘ s_out); R Gᵀ]        (latent columns of G)
+//! x' = ([x ⊙ s_in + a_in, observed] Fᵀ + c − a_out + shocks) ⊘ s_out
 //! ```
 //!
-//! The parameters are an [`Anchored`] block with n columns, then `[row of F, c]` for each
-//! factor that is not constant.
+//! [`Form::fold`] turns that into `x' = G [x, observed] + offsets + noise`, once for all
+//! individuals. A tape differentiates it, so it can be changed on its own. For each individual,
+//!
+//! ```text
+//! 1.  x' = G [x, observed] + offsets
+//! 2.  A  = R Gᵀ                                           (the latent columns of G)
+//! 3.  R' = triangular factor of [diag(noise_sds); A]
+//! ```
+//!
+//! An uncertain observed factor adds a row to A: its sd times its column of G.
+
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
-use super::{Anchored, Belief, BeliefMut, column_size, drained};
+use super::{IN, OUT, Origin, OriginBar, Sizes, column_size};
+use crate::matrix::{matrix, matrix_mut, sum};
 use crate::memory::filled;
+use crate::operands::operands;
 use crate::real::Real;
-use crate::slices::{take, take_mut};
+use crate::tape::Tape;
+use crate::transition::{Reversal, Reverser};
+
+/// Which model it is, whatever the values of its parameters.
+pub struct Form {
+    pub sizes: Sizes,
+    /// A constant factor has a unit row of F, no intercept, and no `trans_coeffs`.
+    pub is_constant: Vec<bool>,
+    unfold: OnceBox<Reversal>,
+}
+
+operands! {
+    shared Params(form => &Form) {
+        shock_sds: [form.sizes.n_latent],
+        anchoring_scaling_factors: [2, form.sizes.n_latent],
+        anchoring_constants: [2, form.sizes.n_latent],
+        /// `[row of F, c]` for each factor that is not constant.
+        trans_coeffs: [form.n_moving(), form.sizes.n_all() + 1],
+    }
+}
+
+operands! {
+    shared Folded((n, n_observed) => (usize, usize)) {
+        /// The latent columns of G.
+        slopes: [n, n],
+        observed_slopes: [n, n_observed],
+        offsets: [n],
+        noise_sds: [n],
+    }
+}
+
+impl Form {
+    pub fn new(sizes: Sizes, is_constant: Vec<bool>) -> Arc<Self> {
+        Arc::new(Self { sizes, is_constant, unfold: OnceBox::new() })
+    }
+
+    pub fn n_moving(&self) -> usize {
+        self.is_constant.iter().filter(|constant| !**constant).count()
+    }
+
+    /// From the [`Params`] to the [`Folded`] ones.
+    fn fold<S: Real>(&self, zero: S, mut params: &[S]) -> Vec<S> {
+        let (Sizes { n_latent: n, n_observed, .. }, n_all) = (self.sizes, self.sizes.n_all());
+        let params = Params::take(self, &mut params);
+        let s = matrix(2, n, params.anchoring_scaling_factors);
+        let a = matrix(2, n, params.anchoring_constants);
+        let mut rows = params.trans_coeffs.chunks(n_all + 1);
+
+        let mut entries = filled(zero, Folded::width((n, n_observed)));
+        let folded = Folded::take_mut((n, n_observed), &mut &mut entries[..]);
+        let mut g = matrix_mut(n, n, folded.slopes);
+        let mut g_observed = matrix_mut(n, n_observed, folded.observed_slopes);
+        for j in 0..n {
+            let per_unit = s[(OUT, j)].recip();
+            folded.noise_sds[j] = params.shock_sds[j] * per_unit;
+            if self.is_constant[j] {
+                g[(j, j)] = s[(IN, j)] * per_unit;
+                folded.offsets[j] = (a[(IN, j)] - a[(OUT, j)]) * per_unit;
+                continue;
+            }
+            let (f, c) = rows.next().expect("each moving factor has a row").split_at(n_all);
+            for l in 0..n {
+                g[(j, l)] = f[l] * s[(IN, l)] * per_unit;
+            }
+            for k in 0..n_observed {
+                g_observed[(j, k)] = f[n + k] * per_unit;
+            }
+            folded.offsets[j] = sum!(c[0] - a[(OUT, j)]; l in 0..n => f[l], a[(IN, l)]) * per_unit;
+        }
+        entries
+    }
+
+    /// [`Form::fold`] in reverse.
+    fn unfold(&self) -> &Reversal {
+        self.unfold.get_or_init(|| {
+            let tape = Tape::record(Params::width(self), |zero, params| self.fold(zero, params));
+            Box::new(Reversal::new(&tape))
+        })
+    }
+}
 
 pub struct Linear<T: Real> {
-    n_all: usize,
-    is_constant: Vec<bool>,
-    params: Vec<T::Shared>,
-    /// `[row of F, c]` for each factor.
-    coefficients: Vec<T::Shared>,
-    /// `[row of G, offset]` for each factor.
-    map: Vec<T::Shared>,
-    shocks: Vec<T::Shared>,
-    map_bar: Vec<T>,
-    shocks_bar: Vec<T>,
+    folded: Vec<T::Shared>,
+    folded_bar: Vec<T>,
+    /// None if nothing runs backward.
+    unfold: Option<Reverser<T>>,
 }
 
 impl<T: Real> Linear<T> {
-    pub fn new(zero: T, is_constant: &[bool], n_observed: usize, params: &[T::Shared]) -> Self {
-        let (n, n_all) = (is_constant.len(), is_constant.len() + n_observed);
-        let mut rest = params;
-        let anchored = Anchored::read(n, n, |count| take(&mut rest, count));
-        let (mut coefficients, mut map) = (Vec::new(), Vec::new());
-        for j in 0..n {
-            match is_constant[j] {
-                true => coefficients.extend((0..=n_all).map(|l| zero.shared(f64::from(l == j)))),
-                false => coefficients.extend(take(&mut rest, n_all + 1)),
-            }
-            let row = &coefficients[j * (n_all + 1)..];
-            let scale_out = anchored.scales_out[j];
-            map.extend((0..n).map(|l| row[l] * anchored.scales_in[l] / scale_out));
-            map.extend((n..n_all).map(|l| row[l] / scale_out));
-            let shift = (0..n).fold(row[n_all], |sum, l| sum + row[l] * anchored.constants_in[l]);
-            map.push((shift - anchored.constants_out[j]) / scale_out);
-        }
-        Self {
-            n_all,
-            is_constant: is_constant.to_vec(),
-            params: params.to_vec(),
-            shocks: (0..n).map(|j| anchored.shock_sds[j] / anchored.scales_out[j]).collect(),
-            map_bar: filled(zero, map.len()),
-            shocks_bar: filled(zero, n),
-            coefficients,
-            map,
-        }
+    pub fn new(zero: T, form: &Form, params: &[T::Shared], adjoint: bool) -> Self {
+        let folded = form.fold(zero.shared(0.0), params);
+        let folded_bar = filled(zero, if adjoint { folded.len() } else { 0 });
+        Self { folded, folded_bar, unfold: adjoint.then(|| form.unfold().at(zero, params)) }
     }
 
+    /// Steps 1 and 2. With `triangular`, R is not read below its diagonal.
     #[inline(always)]
-    fn row(&self, j: usize) -> &[T::Shared] {
-        &self.map[j * (self.n_all + 1)..][..self.n_all + 1]
-    }
+    pub fn stack(
+        &self, n: usize, origin: Origin<T>, triangular: bool, mean: &mut [T], stack: &mut Stack<T>,
+    ) {
+        let Origin { belief, observed, uncertain, sds } = origin;
+        let (x, r) = (&belief.state[..n], matrix(n, n, belief.upper_chol));
+        let folded = Folded::take((n, observed.len()), &mut &self.folded[..]);
+        let g = matrix(n, n, folded.slopes);
+        let g_observed = matrix(n, observed.len(), folded.observed_slopes);
 
-    /// Step 1: the predicted mean.
-    #[inline(always)]
-    pub fn mean(&self, n: usize, state: &[T], observed: &[T], mean: &mut [T]) {
-        let (state, any) = (&state[..n], state[0]);
         for j in 0..n {
-            let (slopes, rest) = self.row(j).split_at(n);
-            let mut sum = any.spread(rest[observed.len()]);
-            for l in 0..n {
-                sum = state[l].mul_add(any.spread(slopes[l]), sum);
-            }
-            for (&value, &slope) in observed.iter().zip(rest) {
-                sum = value.mul_add(any.spread(slope), sum);
-            }
-            mean[j] = sum;
+            let latent = sum!(x[0].spread(folded.offsets[j]); l in 0..n => x[l], shared g[(j, l)]);
+            mean[j] =
+                sum!(latent; k in 0..observed.len() => observed[k], shared g_observed[(j, k)]);
         }
-    }
 
-    /// Step 2: the stack, with A = R Gᵀ. With `triangular`, R is read as upper triangular.
-    #[inline(always)]
-    pub fn stack(&self, n: usize, upper: &[T], triangular: bool, stack: &mut Stack<T>) {
-        let (upper, any) = (&upper[..n * n], upper[0]);
-        let (columns, sizes, noise) =
-            (&mut stack.columns[..n * n], &mut stack.sizes[..n], &mut stack.noise[..n]);
-        for l in 0..n {
-            noise[l] = column_size(n, upper, l, if triangular { l + 1 } else { n });
-        }
+        let mut a = stack.a_mut(n + uncertain.len(), n);
         for j in 0..n {
-            let slopes = &self.row(j)[..n];
             for i in 0..n {
                 let first = if triangular { i } else { 0 };
-                let mut sum = upper[i * n + first] * any.spread(slopes[first]);
-                for l in first + 1..n {
-                    sum = upper[i * n + l].mul_add(any.spread(slopes[l]), sum);
-                }
-                columns[j * n + i] = sum;
+                a[(i, j)] = sum!(l in first..n => r[(i, l)], shared g[(j, l)]);
             }
-            let mut size = noise[0] * any.spread(slopes[0]).abs();
-            for l in 1..n {
-                size = noise[l].mul_add(any.spread(slopes[l]).abs(), size);
+            for (q, &k) in uncertain.iter().enumerate() {
+                a[(n + q, j)] = sds[q] * sds[q].spread(g_observed[(j, k)]);
             }
-            sizes[j] = size;
-            stack.diagonal[j] = any.spread(self.shocks[j]);
         }
-        for j in 0..n {
-            noise[j] = sizes[j] * ROUNDING;
-        }
-    }
 
-    /// Steps 1 and 2 in reverse, for the parameters: `Ḡ += x̄' [x, observed, 1]ᵀ + Āᵀ R`.
-    #[inline(always)]
-    pub fn accumulate(
-        &mut self, n: usize, belief: Belief<T>, triangular: bool, observed: &[T], mean_bar: &[T],
-        stack: &StackBar<T>,
-    ) {
-        let (state, upper) = (&belief.state[..n], &belief.upper_chol[..n * n]);
-        for j in 0..n {
-            let (slopes_bar, rest) =
-                self.map_bar[j * (self.n_all + 1)..][..self.n_all + 1].split_at_mut(n);
-            let column_bar = &stack.columns[j * n..][..n];
-            for l in 0..n {
-                let mut sum = mean_bar[j].mul_add(state[l], slopes_bar[l]);
-                for i in 0..if triangular { l + 1 } else { n } {
-                    sum = column_bar[i].mul_add(upper[i * n + l], sum);
-                }
-                slopes_bar[l] = sum;
-            }
-            for (bar, &value) in rest.iter_mut().zip(observed) {
-                *bar = mean_bar[j].mul_add(value, *bar);
-            }
-            rest[observed.len()] += mean_bar[j];
-            self.shocks_bar[j] += stack.diagonal[j];
-        }
-    }
-
-    /// Column `l` of G times the n entries of `vector` that lie `stride` apart.
-    #[inline(always)]
-    fn transposed(&self, n: usize, l: usize, vector: &[T], stride: usize) -> T {
-        let (any, width) = (vector[0], self.n_all + 1);
-        let mut sum = any * any.spread(self.map[l]);
-        for j in 1..n {
-            sum = vector[j * stride].mul_add(any.spread(self.map[j * width + l]), sum);
-        }
-        sum
-    }
-
-    /// Steps 1 and 2 in reverse, for the individual: `x̄ = Gᵀ x̄'` and `R̄ = Ā G`.
-    #[inline(always)]
-    pub fn pull_back(
-        &self, n: usize, mean_bar: &[T], stack: &StackBar<T>, bar: BeliefMut<T>,
-        observed_bar: &mut [T],
-    ) {
+        // Step 3 must know how large the terms were that cancelled in each column of A.
+        let (sizes, r_sizes) = (&mut stack.sizes[..n], &mut stack.noise[..n]);
         for l in 0..n {
-            bar.state[l] = self.transposed(n, l, mean_bar, 1);
-            for i in 0..n {
-                bar.upper_chol[i * n + l] = self.transposed(n, l, &stack.columns[i..n * n], n);
-            }
+            r_sizes[l] = column_size(n, belief.upper_chol, l, if triangular { l + 1 } else { n });
         }
-        for (l, bar) in observed_bar.iter_mut().enumerate() {
-            *bar += self.transposed(n, n + l, mean_bar, 1);
+        for j in 0..n {
+            let size = sum!(l in 0..n => r_sizes[l], x[0].spread(g[(j, l)]).abs());
+            sizes[j] = sum!(size; q in 0..uncertain.len() => sds[q], shared g_observed[(j, uncertain[q])].abs());
+        }
+        for j in 0..n {
+            stack.noise[j] = sizes[j] * ROUNDING;
+            stack.diagonal[j] = x[0].spread(folded.noise_sds[j]);
         }
     }
 
-    /// [`Linear::new`] in reverse.
+    /// Steps 1 and 2 in reverse:
+    ///
+    /// ```text
+    /// x̄ = Gᵀ x̄'        R̄ = Ā G        Ḡ += x̄' [x, observed]ᵀ + Āᵀ R
+    /// ```
     #[inline(always)]
-    pub fn drain(&mut self, zero: T, mut bars: &mut [T]) {
-        let (n, n_all) = (self.is_constant.len(), self.n_all);
-        bars.fill(zero);
-        let mut params = &self.params[..];
-        let anchored = Anchored::read(n, n, |count| take(&mut params, count));
-        let bar = Anchored::read(n, n, |count| take_mut(&mut bars, count));
-        for j in 0..n {
-            let row = j * (n_all + 1)..(j + 1) * (n_all + 1);
-            let (coefficients, map) = (&self.coefficients[row.clone()], &self.map[row.clone()]);
-            let map_bar = &mut self.map_bar[row];
-            // Everything in row j was divided by s_out.
-            let inverse = zero.spread(anchored.scales_out[j].recip());
-            bar.shock_sds[j] = drained(&mut self.shocks_bar[j]) * inverse;
-            bar.scales_out[j] = -(bar.shock_sds[j] * zero.spread(self.shocks[j]));
-            for l in 0..=n_all {
-                map_bar[l] = map_bar[l] * inverse;
-                bar.scales_out[j] -= map_bar[l] * zero.spread(map[l]);
+    pub fn stack_adjoint(
+        &mut self, n: usize, origin: Origin<T>, triangular: bool, mean_bar: &[T],
+        stack_bar: &StackBar<T>, bar: OriginBar<T>,
+    ) {
+        let Origin { belief, observed, uncertain, sds } = origin;
+        let (x, r) = (&belief.state[..n], matrix(n, n, belief.upper_chol));
+        let (mean_bar, a_bar) = (&mean_bar[..n], stack_bar.a(n + uncertain.len(), n));
+        let folded = Folded::take((n, observed.len()), &mut &self.folded[..]);
+        let g = matrix(n, n, folded.slopes);
+        let g_observed = matrix(n, observed.len(), folded.observed_slopes);
+
+        let mut r_bar = matrix_mut(n, n, bar.belief.upper_chol);
+        for l in 0..n {
+            bar.belief.state[l] = sum!(j in 0..n => mean_bar[j], shared g[(j, l)]);
+            for i in 0..n {
+                r_bar[(i, l)] = sum!(j in 0..n => a_bar[(i, j)], shared g[(j, l)]);
             }
-            let offset_bar = map_bar[n_all];
-            bar.constants_out[j] = -offset_bar;
-            for l in 0..n {
-                bar.scales_in[l] += map_bar[l] * zero.spread(coefficients[l]);
-                bar.constants_in[l] += offset_bar * zero.spread(coefficients[l]);
-                map_bar[l] = map_bar[l] * zero.spread(anchored.scales_in[l])
-                    + offset_bar * zero.spread(anchored.constants_in[l]);
-            }
-            if !self.is_constant[j] {
-                take_mut(&mut bars, n_all + 1).copy_from_slice(map_bar);
-            }
-            map_bar.fill(zero);
         }
+        for (k, bar) in bar.observed.iter_mut().enumerate() {
+            *bar = sum!(*bar; j in 0..n => mean_bar[j], shared g_observed[(j, k)]);
+        }
+        for (q, bar) in bar.sds.iter_mut().enumerate() {
+            *bar = sum!(*bar; j in 0..n => a_bar[(n + q, j)], shared g_observed[(j, uncertain[q])]);
+        }
+
+        let folded_bar = Folded::take_mut((n, observed.len()), &mut &mut self.folded_bar[..]);
+        let mut g_bar = matrix_mut(n, n, folded_bar.slopes);
+        let mut g_observed_bar = matrix_mut(n, observed.len(), folded_bar.observed_slopes);
+        for j in 0..n {
+            for l in 0..n {
+                let from_mean = mean_bar[j].mul_add(x[l], g_bar[(j, l)]);
+                let rows = if triangular { l + 1 } else { n };
+                g_bar[(j, l)] = sum!(from_mean; i in 0..rows => a_bar[(i, j)], r[(i, l)]);
+            }
+            for k in 0..observed.len() {
+                g_observed_bar[(j, k)] = mean_bar[j].mul_add(observed[k], g_observed_bar[(j, k)]);
+            }
+            for (q, &k) in uncertain.iter().enumerate() {
+                g_observed_bar[(j, k)] += a_bar[(n + q, j)] * sds[q];
+            }
+            folded_bar.offsets[j] += mean_bar[j];
+            folded_bar.noise_sds[j] += stack_bar.diagonal[j];
+        }
+    }
+
+    #[inline(always)]
+    pub fn drain(&mut self, params_bar: &mut [T]) {
+        let unfold = self.unfold.as_mut().expect("it was built to run backward");
+        unfold.drain(&mut self.folded_bar, params_bar);
     }
 }

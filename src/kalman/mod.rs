@@ -1,8 +1,9 @@
 //! The maths of the square-root Kalman filter, for one individual.
 //!
 //! A belief about n latent factors is a mean x (`state`) and an upper triangular R
-//! (`upper_chol`) with covariance P = RᵀR. Matrices are flat and row-major unless a field
-//! says otherwise. A name that ends in `_bar` is the cotangent of the name before it.
+//! (`upper_chol`) with covariance P = RᵀR. A name that ends in `_bar` is the cotangent of the
+//! name before it. Functions take n as an argument so that it can be a constant, which unrolls
+//! their loops.
 //!
 //! A struct holds a step's parameters and the running sums of their cotangents. Its
 //! `drain` writes those sums, in the parameters' own layout, and starts them again.
@@ -11,13 +12,18 @@ pub mod cholesky;
 pub mod clipping;
 pub mod likelihood;
 pub mod linear;
+pub mod mixture;
 pub mod moments;
+pub mod predict;
 pub mod sigma_points;
+mod sizes;
+pub mod smoother;
 pub mod triangularize;
 pub mod unscented;
 pub mod update;
 
 use crate::real::Real;
+pub use sizes::{MAX_LATENT_FACTORS, MAX_WIDTH, Sizes};
 
 /// The mean and the covariance factor of one mixture component.
 #[derive(Clone, Copy)]
@@ -52,68 +58,45 @@ impl<'a, T> BeliefMut<'a, T> {
     pub fn view(&self) -> Belief<'_, T> {
         Belief { state: self.state, upper_chol: self.upper_chol }
     }
+
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> BeliefMut<'_, T> {
+        BeliefMut { state: self.state, upper_chol: self.upper_chol }
+    }
 }
 
-/// The beliefs of all mixture components: their states, followed by their factors.
+/// What a predict starts from.
 #[derive(Clone, Copy)]
-pub struct Mixture {
-    pub n_mixtures: usize,
-    pub n: usize,
+pub struct Origin<'a, T> {
+    pub belief: Belief<'a, T>,
+    pub observed: &'a [T],
+    /// The positions among `observed` of those that may have gone unseen. Each is an independent
+    /// normal, with its mean in `observed`.
+    pub uncertain: &'a [usize],
+    /// Their standard deviations.
+    pub sds: &'a [T],
 }
 
-impl Mixture {
+impl<'a, T> Origin<'a, T> {
     #[inline(always)]
-    pub fn width(self) -> usize {
-        self.n_mixtures * self.n * (1 + self.n)
-    }
-
-    #[inline(always)]
-    pub fn component<T>(self, beliefs: &[T], index: usize) -> Belief<'_, T> {
-        let n = self.n;
-        let (states, upper_chols) = beliefs.split_at(self.n_mixtures * n);
-        Belief {
-            state: &states[index * n..][..n],
-            upper_chol: &upper_chols[index * n * n..][..n * n],
-        }
-    }
-
-    #[inline(always)]
-    pub fn component_mut<T>(self, beliefs: &mut [T], index: usize) -> BeliefMut<'_, T> {
-        let n = self.n;
-        let (states, upper_chols) = beliefs.split_at_mut(self.n_mixtures * n);
-        BeliefMut {
-            state: &mut states[index * n..][..n],
-            upper_chol: &mut upper_chols[index * n * n..][..n * n],
-        }
+    pub fn certain(belief: Belief<'a, T>, observed: &'a [T]) -> Self {
+        Self { belief, observed, uncertain: &[], sds: &[] }
     }
 }
 
-/// What both predicts read besides the transition's coefficients.
-///
-/// The flat layout is the n shock sds, then the (2, k) scaling factors and the (2, k)
-/// constants, for k anchored columns. Row 0 anchors the input and row 1 the output.
-pub struct Anchored<V> {
-    pub shock_sds: V,
-    pub scales_in: V,
-    pub scales_out: V,
-    pub constants_in: V,
-    pub constants_out: V,
+/// The cotangents of an [`Origin`]. The components share the last two, so a predict adds to
+/// them. They are empty if they are not wanted.
+pub struct OriginBar<'a, T> {
+    pub belief: BeliefMut<'a, T>,
+    pub observed: &'a mut [T],
+    pub sds: &'a mut [T],
 }
 
-impl<V> Anchored<V> {
-    #[inline(always)]
-    pub fn read(n: usize, k: usize, mut next: impl FnMut(usize) -> V) -> Self {
-        Self {
-            shock_sds: next(n),
-            scales_in: next(k),
-            scales_out: next(k),
-            constants_in: next(k),
-            constants_out: next(k),
-        }
-    }
-}
+/// The rows of a predict's anchoring arrays: for the period that it leaves, and for the next.
+const IN: usize = 0;
+const OUT: usize = 1;
 
-/// The largest absolute value in column `j` of an (n, n) matrix.
+/// The largest absolute value in the first `rows` entries of column `j` of an (n, n) matrix.
 #[inline(always)]
 pub fn column_size<T: Real>(n: usize, matrix: &[T], j: usize, rows: usize) -> T {
     let mut size = matrix[j].abs();

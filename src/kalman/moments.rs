@@ -7,19 +7,18 @@
 //! ```
 //!
 //! The sums run over `y − y₀`, so a constant factor has deviations of exactly zero.
-//!
-//! The parameters are an [`Anchored`] block with `n_all` columns, then the weights.
 
 use super::triangularize::{ROUNDING, Stack, StackBar};
-use super::{Anchored, drained};
+use super::unscented::Params;
+use super::{OUT, Sizes, drained};
+use crate::matrix::{matrix, matrix_mut};
 use crate::memory::filled;
 use crate::real::Real;
-use crate::slices::{take, take_mut};
 
 pub struct Moments<T: Real> {
     n_all: usize,
     weights: Vec<T::Shared>,
-    root_weights: Vec<T::Shared>,
+    pub root_weights: Vec<T::Shared>,
     /// `Σ w − 1`, or zero where that is only rounding.
     excess: T::Shared,
     shock_sds: Vec<T::Shared>,
@@ -33,9 +32,10 @@ pub struct Moments<T: Real> {
 }
 
 impl<T: Real> Moments<T> {
-    pub fn new(zero: T, n: usize, n_all: usize, mut params: &[T::Shared]) -> Self {
-        let anchored = Anchored::read(n, n_all, |count| take(&mut params, count));
-        let weights = take(&mut params, 2 * n + 1);
+    pub fn new(zero: T, sizes: Sizes, params: Params<&[T::Shared]>) -> Self {
+        let (n, n_all, weights) = (sizes.n_latent, sizes.n_all(), params.sigma_weights);
+        let scales = matrix(2, n_all, params.anchoring_scaling_factors);
+        let constants = matrix(2, n_all, params.anchoring_constants);
         let excess = weights.iter().fold(zero.shared(0.0), |sum, &weight| sum + weight) - 1.0;
         let rounding = excess.abs().at_most(zero.shared(f64::EPSILON * weights.len() as f64));
         Self {
@@ -43,9 +43,9 @@ impl<T: Real> Moments<T> {
             weights: weights.to_vec(),
             root_weights: weights.iter().map(|weight| weight.sqrt()).collect(),
             excess: excess.only_if(!rounding).with_derivative_of(excess),
-            shock_sds: anchored.shock_sds.to_vec(),
-            inverse_scales: anchored.scales_out[..n].iter().map(|scale| scale.recip()).collect(),
-            constants: anchored.constants_out[..n].to_vec(),
+            shock_sds: params.shock_sds.to_vec(),
+            inverse_scales: (0..n).map(|j| scales[(OUT, j)].recip()).collect(),
+            constants: (0..n).map(|j| constants[(OUT, j)]).collect(),
             weights_bar: filled(zero, weights.len()),
             root_weights_bar: filled(zero, weights.len()),
             shock_sds_bar: filled(zero, n),
@@ -54,10 +54,11 @@ impl<T: Real> Moments<T> {
         }
     }
 
-    /// `values` holds y, factor by factor.
+    /// `values` holds y at the p points, factor by factor.
     #[inline(always)]
-    pub fn forward(&self, n: usize, values: &[T], mean: &mut [T], stack: &mut Stack<T>) {
-        let p = 2 * n + 1;
+    pub fn forward(
+        &self, (n, p): (usize, usize), values: &[T], mean: &mut [T], stack: &mut Stack<T>,
+    ) {
         let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);
         for j in 0..n {
             let (y, column) = (&values[j * p..][..p], &mut stack.columns[j * p..][..p]);
@@ -81,13 +82,12 @@ impl<T: Real> Moments<T> {
         }
     }
 
-    /// The weights get their cotangents only with `weighted`, and only then is `mean` read.
+    /// The weights get their cotangents only if the `mean` is given.
     #[inline(always)]
     pub fn backward(
-        &mut self, n: usize, values: &[T], [mean, mean_bar]: [&[T]; 2], stack: &StackBar<T>,
-        values_bar: &mut [T], weighted: bool,
+        &mut self, (n, p): (usize, usize), values: &[T], mean: Option<&[T]>, mean_bar: &[T],
+        stack: &StackBar<T>, values_bar: &mut [T],
     ) {
-        let p = 2 * n + 1;
         let (weights, root_weights) = (&self.weights[..p], &self.root_weights[..p]);
         let (weights_bar, root_weights_bar) =
             (&mut self.weights_bar[..p], &mut self.root_weights_bar[..p]);
@@ -111,7 +111,7 @@ impl<T: Real> Moments<T> {
                 y_bar[i] = bar;
                 scale_bar = (-bar).mul_add(t, scale_bar);
                 constant_bar -= bar;
-                if weighted {
+                if let Some(mean) = mean {
                     weights_bar[i] = total_bar.mul_add(t, weights_bar[i]);
                     root_weights_bar[i] = column_bar[i].mul_add(t - mean[j], root_weights_bar[i]);
                 }
@@ -123,15 +123,15 @@ impl<T: Real> Moments<T> {
 
     /// Writes only the entries of the parameters that this step reads.
     #[inline(always)]
-    pub fn drain(&mut self, mut bars: &mut [T]) {
-        let n = self.shock_sds.len();
-        let bar = Anchored::read(n, self.n_all, |count| take_mut(&mut bars, count));
-        for j in 0..n {
+    pub fn drain(&mut self, bar: &mut Params<&mut [T]>) {
+        let mut scales_bar = matrix_mut(2, self.n_all, bar.anchoring_scaling_factors);
+        let mut constants_bar = matrix_mut(2, self.n_all, bar.anchoring_constants);
+        for j in 0..self.shock_sds.len() {
             bar.shock_sds[j] = drained(&mut self.shock_sds_bar[j]);
-            bar.scales_out[j] = drained(&mut self.scales_bar[j]);
-            bar.constants_out[j] = drained(&mut self.constants_bar[j]);
+            scales_bar[(OUT, j)] = drained(&mut self.scales_bar[j]);
+            constants_bar[(OUT, j)] = drained(&mut self.constants_bar[j]);
         }
-        for (i, bar) in bars[..2 * n + 1].iter_mut().enumerate() {
+        for (i, bar) in bar.sigma_weights.iter_mut().enumerate() {
             let root_slope = bar.spread(self.root_weights[i].recip() * 0.5);
             *bar = drained(&mut self.root_weights_bar[i])
                 .mul_add(root_slope, drained(&mut self.weights_bar[i]));

@@ -1,60 +1,81 @@
 //! The anchored sigma points of the unscented predict.
 //!
-//! With the scaling factor λ, the 2n + 1 points are x, then x + λ Rᵢ, then x − λ Rᵢ for
-//! the rows Rᵢ of R. The observed factors are appended, and each of the `n_all` columns is
-//! anchored as `point · s_in + a_in`. Points are stored factor by factor.
-//!
-//! The parameters are λ, then an [`Anchored`] block with `n_all` columns.
+//! With the scaling factor λ, the points are x, then x + λ Rᵢ, then x − λ Rᵢ for the rows Rᵢ of
+//! R. The observed factors are appended, and each column is anchored as `point · s_in + a_in`.
+//! An uncertain observed factor counts as one more row of R, which holds its sd.
 
-use super::{Anchored, Belief, BeliefMut, drained};
+use super::unscented::Params;
+use super::{IN, Origin, OriginBar, Sizes, drained};
+use crate::matrix::{Columns, matrix, matrix_mut};
 use crate::memory::filled;
 use crate::real::Real;
-use crate::slices::{take, take_mut};
+
+impl<T> Origin<'_, T> {
+    #[inline(always)]
+    pub fn n_points(&self, n: usize) -> usize {
+        2 * (n + self.uncertain.len()) + 1
+    }
+}
 
 pub struct SigmaPoints<T: Real> {
-    spread: T::Shared,
+    pub lambda: T::Shared,
     scales: Vec<T::Shared>,
     constants: Vec<T::Shared>,
-    spread_bar: T,
+    lambda_bar: T,
     scales_bar: Vec<T>,
     constants_bar: Vec<T>,
 }
 
 impl<T: Real> SigmaPoints<T> {
-    pub fn new(zero: T, n: usize, n_all: usize, mut params: &[T::Shared]) -> Self {
-        let spread = take(&mut params, 1)[0];
-        let anchored = Anchored::read(n, n_all, |count| take(&mut params, count));
+    pub fn new(zero: T, sizes: Sizes, params: Params<&[T::Shared]>) -> Self {
+        let n_all = sizes.n_all();
         Self {
-            spread,
-            scales: anchored.scales_in.to_vec(),
-            constants: anchored.constants_in.to_vec(),
-            spread_bar: zero,
+            lambda: params.sigma_scaling_factor[0],
+            scales: params.anchoring_scaling_factors[IN * n_all..][..n_all].to_vec(),
+            constants: params.anchoring_constants[IN * n_all..][..n_all].to_vec(),
+            lambda_bar: zero,
             scales_bar: filled(zero, n_all),
             constants_bar: filled(zero, n_all),
         }
     }
 
+    /// Writes the points, factor by factor.
     #[inline(always)]
-    pub fn forward(&self, n: usize, belief: Belief<T>, observed: &[T], points: &mut [T]) {
-        let (upper, p) = (&belief.upper_chol[..n * n], 2 * n + 1);
+    pub fn forward(&self, n: usize, origin: Origin<T>, points: &mut [T]) {
+        let (x, r) = (&origin.belief.state[..n], matrix(n, n, origin.belief.upper_chol));
+        let (p, half) = (origin.n_points(n), origin.n_points(n) / 2);
+        let (latent, observed) = points.split_at_mut(p * n);
+        let mut points = Columns::new_mut(p, n, latent);
         for j in 0..n {
-            let (x, column) = (belief.state[j], &mut points[j * p..][..p]);
-            let centre = self.anchor(j, x);
-            let step = x.spread(self.spread * self.scales[j]);
-            column[0] = centre;
+            let (centre, reach) = (self.anchor(j, x[j]), self.reach(j, x[j]));
+            points[(0, j)] = centre;
             for i in 0..n {
-                column[1 + i] = upper[i * n + j].mul_add(step, centre);
-                column[1 + n + i] = upper[i * n + j].mul_add(-step, centre);
+                points[(1 + i, j)] = r[(i, j)].mul_add(reach, centre);
+                points[(1 + half + i, j)] = r[(i, j)].mul_add(-reach, centre);
+            }
+            for i in n..half {
+                (points[(1 + i, j)], points[(1 + half + i, j)]) = (centre, centre);
             }
         }
-        for (k, &value) in observed.iter().enumerate() {
-            points[(n + k) * p..][..p].fill(self.anchor(n + k, value));
+        for (k, &value) in origin.observed.iter().enumerate() {
+            observed[k * p..][..p].fill(self.anchor(n + k, value));
+        }
+        let mut points = Columns::new_mut(p, origin.observed.len(), observed);
+        for (q, (&k, &sd)) in origin.uncertain.iter().zip(origin.sds).enumerate() {
+            points[(1 + n + q, k)] += sd * self.reach(n + k, sd);
+            points[(1 + half + n + q, k)] -= sd * self.reach(n + k, sd);
         }
     }
 
     #[inline(always)]
     fn anchor(&self, j: usize, value: T) -> T {
         value.mul_add(value.spread(self.scales[j]), value.spread(self.constants[j]))
+    }
+
+    /// `λ s_in`.
+    #[inline(always)]
+    fn reach(&self, j: usize, any: T) -> T {
+        any.spread(self.lambda * self.scales[j])
     }
 
     /// The cotangent of a value that is anchored into every point of a column.
@@ -70,43 +91,49 @@ impl<T: Real> SigmaPoints<T> {
     }
 
     #[inline(always)]
-    pub fn backward(&mut self, n: usize, belief: Belief<T>, points_bar: &[T], bar: BeliefMut<T>) {
-        let (upper, upper_bar, p) =
-            (&belief.upper_chol[..n * n], &mut bar.upper_chol[..n * n], 2 * n + 1);
+    fn reach_adjoint(&mut self, j: usize, bar: T) {
+        self.scales_bar[j] = bar.mul_add(bar.spread(self.lambda), self.scales_bar[j]);
+        self.lambda_bar = bar.mul_add(bar.spread(self.scales[j]), self.lambda_bar);
+    }
+
+    #[inline(always)]
+    pub fn backward(&mut self, n: usize, origin: Origin<T>, points_bar: &[T], bar: OriginBar<T>) {
+        let (x, r) = (&origin.belief.state[..n], matrix(n, n, origin.belief.upper_chol));
+        let (p, half) = (origin.n_points(n), origin.n_points(n) / 2);
+        let mut r_bar = matrix_mut(n, n, bar.belief.upper_chol);
         for j in 0..n {
-            let (x, column_bar) = (belief.state[j], &points_bar[j * p..][..p]);
-            bar.state[j] = self.anchor_adjoint(j, x, column_bar);
-            let step = x.spread(self.spread * self.scales[j]);
-            let mut step_bar = x.constant(0.0);
+            let (column_bar, reach) = (&points_bar[j * p..][..p], self.reach(j, x[j]));
+            bar.belief.state[j] = self.anchor_adjoint(j, x[j], column_bar);
+            let mut reach_bar = x[j].constant(0.0);
             for i in 0..n {
-                let difference = column_bar[1 + i] - column_bar[1 + n + i];
-                upper_bar[i * n + j] = difference * step;
-                step_bar = difference.mul_add(upper[i * n + j], step_bar);
+                let difference = column_bar[1 + i] - column_bar[1 + half + i];
+                r_bar[(i, j)] = difference * reach;
+                reach_bar = difference.mul_add(r[(i, j)], reach_bar);
             }
-            self.scales_bar[j] = step_bar.mul_add(x.spread(self.spread), self.scales_bar[j]);
-            self.spread_bar = step_bar.mul_add(x.spread(self.scales[j]), self.spread_bar);
+            self.reach_adjoint(j, reach_bar);
+        }
+        for (k, bar) in bar.observed.iter_mut().enumerate() {
+            *bar += self.anchor_adjoint(n + k, origin.observed[k], &points_bar[(n + k) * p..][..p]);
+        }
+        for (q, bar) in bar.sds.iter_mut().enumerate() {
+            let (j, sd) = (n + origin.uncertain[q], origin.sds[q]);
+            let column_bar = &points_bar[j * p..][..p];
+            let difference = column_bar[1 + n + q] - column_bar[1 + half + n + q];
+            *bar += difference * self.reach(j, sd);
+            self.reach_adjoint(j, difference * sd);
         }
     }
 
-    /// Adds to `observed_bar`, since the mixture components share the observed factors.
+    /// Writes only the entries that this step reads.
     #[inline(always)]
-    pub fn backward_observed(
-        &mut self, n: usize, observed: &[T], points_bar: &[T], observed_bar: &mut [T],
-    ) {
-        let p = 2 * n + 1;
-        for (k, &value) in observed.iter().enumerate() {
-            observed_bar[k] += self.anchor_adjoint(n + k, value, &points_bar[(n + k) * p..][..p]);
-        }
-    }
-
-    /// Writes only the entries of the parameters that this step reads.
-    #[inline(always)]
-    pub fn drain(&mut self, n: usize, mut bars: &mut [T]) {
-        take_mut(&mut bars, 1)[0] = drained(&mut self.spread_bar);
-        let bar = Anchored::read(n, self.scales.len(), |count| take_mut(&mut bars, count));
-        for j in 0..self.scales.len() {
-            bar.scales_in[j] = drained(&mut self.scales_bar[j]);
-            bar.constants_in[j] = drained(&mut self.constants_bar[j]);
+    pub fn drain(&mut self, bar: &mut Params<&mut [T]>) {
+        let n_all = self.scales.len();
+        let mut scales_bar = matrix_mut(2, n_all, bar.anchoring_scaling_factors);
+        let mut constants_bar = matrix_mut(2, n_all, bar.anchoring_constants);
+        bar.sigma_scaling_factor[0] = drained(&mut self.lambda_bar);
+        for j in 0..n_all {
+            scales_bar[(IN, j)] = drained(&mut self.scales_bar[j]);
+            constants_bar[(IN, j)] = drained(&mut self.constants_bar[j]);
         }
     }
 }

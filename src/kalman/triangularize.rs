@@ -13,6 +13,7 @@
 
 use super::cholesky::complete;
 use super::column_size;
+use crate::matrix::Columns;
 use crate::memory::filled;
 use crate::real::{Real, dot};
 
@@ -46,17 +47,16 @@ pub struct Stack<T> {
 pub struct StackBar<T> {
     pub columns: Vec<T>,
     pub diagonal: Vec<T>,
-    /// Room for R̄ and P̄.
-    room: Vec<T>,
 }
 
 impl<T: Real> StackBar<T> {
+    #[inline(always)]
+    pub fn a(&self, p: usize, n: usize) -> Columns<&[T]> {
+        Columns::new(p, n, &self.columns)
+    }
+
     pub fn new(zero: T, p: usize, n: usize) -> Self {
-        Self {
-            columns: filled(zero, p * n),
-            diagonal: filled(zero, n),
-            room: filled(zero, 2 * n * n),
-        }
+        Self { columns: filled(zero, p * n), diagonal: filled(zero, n) }
     }
 }
 
@@ -73,6 +73,11 @@ impl<T: Real> Stack<T> {
             rescaled: false,
             inverses: filled([zero; 2], n),
         }
+    }
+
+    #[inline(always)]
+    pub fn a_mut(&mut self, p: usize, n: usize) -> Columns<&mut [T]> {
+        Columns::new_mut(p, n, &mut self.columns)
     }
 
     /// Turns an (n, n) matrix into its R, with s = 0.
@@ -157,42 +162,28 @@ impl<T: Real> Stack<T> {
         )
     }
 
+    /// After [`Stack::triangularize`], makes any R̄ [complete](super::cholesky). `room` is (2, n, n).
+    #[inline(always)]
+    pub fn complete(&self, n: usize, upper: &[T], upper_bar: &mut [T], room: &mut [T]) {
+        let (scaled, room) = room[..2 * n * n].split_at_mut(n * n);
+        if self.rescaled {
+            scaled.copy_from_slice(&upper[..n * n]);
+            self.scale_columns(n, scaled, false);
+            self.scale_columns(n, upper_bar, true);
+        }
+        complete(n, if self.rescaled { scaled } else { upper }, upper_bar, room);
+        if self.rescaled {
+            self.scale_columns(n, upper_bar, false);
+        }
+    }
+
     /// After [`Stack::triangularize`]: Ā and s̄ from a complete R̄, by the steps in reverse.
     ///
     /// Going through P̄ would be cheaper, but loses twice the digits.
     #[inline(always)]
     pub fn adjoint(&self, p: usize, n: usize, upper_bar: &[T], bar: &mut StackBar<T>) {
-        self.reflect(p, n, upper_bar, &mut bar.columns, &mut bar.diagonal);
-    }
-
-    /// [`Stack::adjoint`] for any R̄.
-    #[inline(always)]
-    pub fn general_adjoint(
-        &self, p: usize, n: usize, [upper, upper_bar]: [&[T]; 2], bar: &mut StackBar<T>,
-    ) {
-        let (completed, room) = bar.room[..2 * n * n].split_at_mut(n * n);
-        completed.copy_from_slice(&upper_bar[..n * n]);
-        let mut scaled;
-        let upper = if self.rescaled {
-            scaled = upper.to_vec();
-            self.scale_columns(n, &mut scaled, false);
-            self.scale_columns(n, completed, true);
-            &scaled
-        } else {
-            upper
-        };
-        complete(n, upper, completed, room);
-        if self.rescaled {
-            self.scale_columns(n, completed, false);
-        }
-        self.reflect(p, n, completed, &mut bar.columns, &mut bar.diagonal);
-    }
-
-    #[inline(always)]
-    fn reflect(
-        &self, p: usize, n: usize, upper_bar: &[T], columns_bar: &mut [T], diagonal_bar: &mut [T],
-    ) {
-        let (upper_bar, columns_bar) = (&upper_bar[..n * n], &mut columns_bar[..p * n]);
+        let (columns_bar, diagonal_bar) = (&mut bar.columns[..p * n], &mut bar.diagonal);
+        let upper_bar = &upper_bar[..n * n];
         for k in (0..n).rev() {
             let (d, s, [beta, inverse]) =
                 (&self.columns[k * p..][..p], self.diagonal[k], self.inverses[k]);

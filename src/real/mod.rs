@@ -1,7 +1,7 @@
 //! The number type that all the maths is written over.
 //!
-//! The same code is a scalar kernel on `f64`, a SIMD kernel on [`Lanes`], and a recorded
-//! program on [`Symbol`](crate::Symbol).
+//! The same code is a scalar kernel on `f64`, a SIMD kernel on [`Lanes`], a recorded program on
+//! `Symbol`, and its own derivative on `Dual`.
 //!
 //! SIMD instructions are only available inside [`Real::enter`]. Code that runs per row is
 //! therefore either `#[inline(always)]` or wraps its body in [`enter!`] or [`sized!`].
@@ -40,6 +40,9 @@ pub trait Real:
     /// Whether code for this type is worth compiling once for each small size.
     #[doc(hidden)]
     const TUNED: bool = false;
+    /// Whether a number's derivative may be taken, so that `with_derivative_of` matters.
+    #[doc(hidden)]
+    const HAS_DERIVATIVE: bool = false;
 
     /// `value` as a number of the same kind as `self`.
     fn constant(self, value: f64) -> Self;
@@ -149,16 +152,24 @@ pub trait Real:
         self
     }
 
+    /// `self · change`, whose derivative is `self` times that of `change`. Unlike with a frozen
+    /// factor, the second derivative sees how `self` moves.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn slope_times(self, change: Self) -> Self {
+        self.with_derivative_of(self.constant(0.0)) * change
+    }
+
     /// Runs `body` with this type's instruction set enabled.
     #[doc(hidden)]
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         body()
     }
-    /// Marks the start of a step that a long program repeats.
+    /// Marks the start of a stretch of code that a long program repeats.
     #[doc(hidden)]
     #[inline(always)]
-    fn begin_step(self) {}
+    fn begin_stretch(self) {}
 }
 
 /// Functions without a SIMD form, evaluated one individual at a time.
@@ -206,7 +217,8 @@ pub(crate) use sized;
 
 #[inline(always)]
 pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize) -> R) -> R {
-    if const { T::TUNED } {
+    // Second derivatives do three times the work in each loop, and gain little.
+    if const { T::TUNED && !T::HAS_DERIVATIVE } {
         match n {
             1 => return enter!(number, body(1)),
             2 => return enter!(number, body(2)),
@@ -214,6 +226,7 @@ pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize
             4 => return enter!(number, body(4)),
             5 => return enter!(number, body(5)),
             6 => return enter!(number, body(6)),
+            7 => return enter!(number, body(7)),
             8 => return enter!(number, body(8)),
             _ => {}
         }

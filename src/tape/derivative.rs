@@ -8,7 +8,8 @@ use super::{Binary, Op, Tape, Unary, choose};
 use crate::real::{Real, Special};
 
 /// The cotangent of `a`, for the result `y` with cotangent `bar`.
-fn unary_adjoint<T: Real>(op: Unary, a: T, y: T, bar: T) -> T {
+#[inline(always)]
+pub fn unary_adjoint<T: Real>(op: Unary, a: T, y: T, bar: T) -> T {
     let zero = a.constant(0.0);
     match op {
         Unary::Neg => -bar,
@@ -29,13 +30,14 @@ fn unary_adjoint<T: Real>(op: Unary, a: T, y: T, bar: T) -> T {
 }
 
 /// The cotangent of the first operand `a` or of the second operand `b`.
-fn binary_adjoint<T: Real>(op: Binary, first: bool, [a, b, y]: [T; 3], bar: T) -> T {
+#[inline(always)]
+pub fn binary_adjoint<T: Real>(op: Binary, first: bool, [a, b, y]: [T; 3], bar: T) -> T {
     let (zero, one) = (a.constant(0.0), a.constant(1.0));
     match (op, first) {
         (Binary::Add, _) | (Binary::Sub, true) | (Binary::WithDerivativeOf, false) => bar,
         (Binary::Sub, false) => -bar,
         (Binary::Mul, true) => bar * b,
-        (Binary::Mul, false) => bar * a,
+        (Binary::Mul | Binary::SlopeTimes, false) => bar * a,
         (Binary::Div, true) => bar / b,
         (Binary::Div, false) => -(bar / b) * y,
         (Binary::Max, _) => {
@@ -44,9 +46,8 @@ fn binary_adjoint<T: Real>(op: Binary, first: bool, [a, b, y]: [T; 3], bar: T) -
         }
         (Binary::Pow, true) => bar * (b * a.powf(b - 1.0)),
         (Binary::Pow, false) => bar * (T::select(a.equals(zero), one, a).ln() * y),
-        (Binary::Less | Binary::AtMost | Binary::Equals, _) | (Binary::WithDerivativeOf, true) => {
-            zero
-        }
+        (Binary::Less | Binary::AtMost | Binary::Equals, _)
+        | (Binary::WithDerivativeOf | Binary::SlopeTimes, true) => zero,
     }
 }
 
@@ -55,7 +56,9 @@ fn moves_with(op: Op, position: usize) -> bool {
     match op {
         Op::Unary(Unary::Exponent | Unary::PowerOfTwo, _) => false,
         Op::Binary(Binary::Less | Binary::AtMost | Binary::Equals, ..) => false,
-        Op::Binary(Binary::WithDerivativeOf, ..) | Op::Select(..) => position > 0,
+        Op::Binary(Binary::WithDerivativeOf | Binary::SlopeTimes, ..) | Op::Select(..) => {
+            position > 0
+        }
         _ => true,
     }
 }

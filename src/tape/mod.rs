@@ -12,6 +12,7 @@
 //! A constant is stored as its bits, so that infinities and NaN survive.
 
 mod derivative;
+mod dual;
 mod symbol;
 
 use serde::Deserialize;
@@ -19,6 +20,7 @@ use serde::Deserialize;
 use crate::error::{Result, require};
 use crate::real::{Real, Special};
 
+pub use dual::Dual;
 pub use symbol::Symbol;
 
 /// The most operations that a transition function may have. A translog in 64 factors
@@ -59,6 +61,8 @@ pub enum Binary {
     Equals,
     /// The first operand's value with the second's derivative.
     WithDerivativeOf,
+    /// See [`Real::slope_times`].
+    SlopeTimes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -81,9 +85,9 @@ pub struct Tape {
     pub n_inputs: usize,
     pub ops: Vec<Op>,
     pub outputs: Vec<Id>,
-    /// The positions at which [`Real::begin_step`] was called.
+    /// The positions at which [`Real::begin_stretch`] was called.
     #[serde(skip)]
-    pub steps: Vec<usize>,
+    pub stretches: Vec<usize>,
 }
 
 impl Unary {
@@ -119,6 +123,7 @@ impl Binary {
             Self::AtMost => a.constant(1.0).only_if(a.at_most(b)),
             Self::Equals => a.constant(1.0).only_if(a.equals(b)),
             Self::WithDerivativeOf => a.with_derivative_of(b),
+            Self::SlopeTimes => a.slope_times(b),
         }
     }
 }
@@ -242,7 +247,7 @@ impl Tape {
         }
         moved.push(ops.len() as Id);
         self.outputs.iter_mut().for_each(|id| *id = moved[*id as usize]);
-        self.steps.iter_mut().for_each(|at| *at = moved[*at] as usize);
+        self.stretches.iter_mut().for_each(|at| *at = moved[*at] as usize);
         Self { ops, ..self }
     }
 

@@ -15,9 +15,9 @@ const BYTES_PER_OP: usize = 256;
 #[derive(Default)]
 struct Recorder {
     ops: Vec<Op>,
-    /// The operations of the current step, so that none is recorded twice.
+    /// The operations of the current stretch, so that none is recorded twice.
     seen: HashMap<Op, Id>,
-    steps: Vec<usize>,
+    stretches: Vec<usize>,
 }
 
 /// A number that records what is computed from it. See [`Transition`](crate::Transition).
@@ -43,8 +43,8 @@ impl Tape {
         let inputs: Vec<_> =
             (0..n_inputs).map(|index| zero.push(Op::Input(index as u32))).collect();
         let outputs = function(zero, &inputs).iter().map(|symbol| symbol.id).collect();
-        let Recorder { ops, steps, .. } = recorder.into_inner();
-        Self { n_inputs, ops, outputs, steps }.pruned()
+        let Recorder { ops, stretches, .. } = recorder.into_inner();
+        Self { n_inputs, ops, outputs, stretches }.pruned()
     }
 }
 
@@ -179,6 +179,7 @@ macro_rules! recorded {
 impl<'a> Real for Symbol<'a> {
     type Mask = Condition<'a>;
     type Shared = Self;
+    const HAS_DERIVATIVE: bool = true;
 
     recorded!(
         sqrt => Sqrt, abs => Abs, exp => Exp, exp_m1 => ExpM1, ln => Ln, ln_1p => Ln1p,
@@ -224,11 +225,14 @@ impl<'a> Real for Symbol<'a> {
     fn with_derivative_of(self, proxy: Self) -> Self {
         self.binary(Binary::WithDerivativeOf, proxy)
     }
-    fn begin_step(self) {
+    fn slope_times(self, change: Self) -> Self {
+        self.binary(Binary::SlopeTimes, change)
+    }
+    fn begin_stretch(self) {
         let mut recorder = self.recorder.borrow_mut();
         let position = recorder.ops.len();
-        recorder.steps.push(position);
-        // A step that recomputes a value does so to save memory, and must be left to.
+        recorder.stretches.push(position);
+        // A stretch that recomputes a value does so to save memory, and must be left to.
         recorder.seen = HashMap::default();
     }
 }

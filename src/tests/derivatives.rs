@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::common::{assert_close, inner, slopes};
 use super::{Arrays, build, edited, random, run};
-use crate::kernel::Operand;
+use crate::operands::Operand;
 use crate::runner::Runner;
 
 const BASES: [&str; 6] =

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::common::assert_refused;
 use super::{build, description, description_names, edited, random};
+use crate::batch::Buffers;
+use crate::decoder::Spec;
 use crate::fuzzing::build_and_run;
-use crate::kernel::Spec;
 
 #[track_caller]
 fn assert_edit_refused(name: &str, pointer: &str, value: Value, cause: &str) {
@@ -54,8 +55,8 @@ fn bad_sizes_are_refused() {
         check("n_observed", json!(u64::MAX), "at this size");
     }
     assert_edit_refused("linear", "/base/linear/is_constant", json!([true]), "one flag");
-    for widths in [json!([3]), json!([u64::MAX, 3])] {
-        assert_edit_refused("unscented", "/base/unscented/param_widths", widths, "has the sizes");
+    for widths in [json!([[3]]), json!([[u64::MAX, u64::MAX], [3]])] {
+        assert_edit_refused("unscented", "/base/unscented/param_shapes", widths, "has the sizes");
     }
     for count in [0, u64::MAX] {
         assert_edit_refused(
@@ -120,7 +121,7 @@ fn bad_derivatives_are_refused() {
     assert_edit_refused("update_hessian", "/derivatives", tangent.clone(), "one flag for each");
     assert_edit_refused("update_hessian", "/derivatives", adjoint.clone(), "one flag for each");
     assert_edit_refused("linear", "/derivatives", adjoint, "its own adjoint");
-    assert_edit_refused("linear_filter", "/derivatives", tangent, "step by step");
+    assert_edit_refused("linear_filter", "/derivatives", tangent, "one flag for each");
     assert_edit_refused(
         "update_hessian",
         "/base/update/sizes/n_mixtures",
@@ -132,7 +133,7 @@ fn bad_derivatives_are_refused() {
 #[test]
 fn a_derivative_with_few_operations_on_huge_operands_is_refused() {
     let sizes = json!({"n_mixtures": 1, "n_latent": 1, "n_observed": 1_390_000});
-    let tangent = json!([{"tangent": {"given": vec![true; 5]}}]);
+    let tangent = json!([{"tangent": {"given": vec![true; 6]}}]);
     let huge =
         edited("moments", [("/base/unscented_part/sizes", sizes), ("/derivatives", tangent)]);
     assert!(assert_refused(build(&huge), "kernel").to_string().contains("too large"));
@@ -144,13 +145,12 @@ fn buffers_of_the_wrong_number_or_length_are_refused() {
     let inputs = random(&mut Rng::with_seed(0), &runner.signature().inputs, 3);
     let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
     for (n_rows, inputs) in [(4, &inputs[..]), (3, &inputs[1..])] {
-        assert_refused(runner.outputs(n_rows, inputs, |buffers| runner.run(buffers)), "inputs");
+        assert_refused(runner.outputs(n_rows, None, inputs), "inputs");
     }
     assert_refused(
-        runner.outputs(2, &inputs, |mut buffers| {
-            buffers.n_rows = 3;
-            runner.run(buffers)
-        }),
+        runner
+            .signature()
+            .outputs_of(2, &inputs, |buffers| runner.run(None, Buffers { n_rows: 3, ..buffers })),
         "outputs",
     );
 }

@@ -8,8 +8,11 @@ use super::common::{assert_close, beliefs};
 use super::{Arrays, build, description, description_names, random, run_with};
 use crate::cpu::InstructionSet;
 use crate::filter::{FilterPass, Pass, Prepared};
-use crate::kernel::{LinearPredict, Sizes, UnscentedPredict, Update};
+use crate::kalman::predict::Form;
+use crate::kalman::{Sizes, linear};
 use crate::runner::Runner;
+use crate::steps::predict::{Predict, Uncertain};
+use crate::steps::update::Update;
 
 /// Around vectors of 2, 4 and 8 lanes, and tiles of two vectors.
 const ROW_COUNTS: [usize; 15] = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33];
@@ -55,18 +58,20 @@ fn each_kind_of_kernel_agrees_at_each_row_count() {
 #[test]
 fn the_steps_agree_at_each_size() {
     for (n, adjoint) in SIZES.into_iter().chain([9]).flat_map(|n| [(n, false), (n, true)]) {
-        let sizes = Sizes { n_mixtures: 1 + n % 2, n_latent: n, n_observed: n - 1 };
-        let transition = Kind::Curved.transition(n, n + sizes.n_observed);
-        let (is_constant, param_widths) =
-            ((0..n).map(|j| j == 1).collect(), vec![transition.n_params()]);
+        let sizes = Sizes::new(1 + n % 2, n, n - 1);
+        let linear = linear::Form::new(sizes, (0..n).map(|j| j == 1).collect());
+        let predict = |form| {
+            Runner::new(Predict { form, uncertain: Uncertain::default(), pieces: None, adjoint })
+        };
         for (name, runner) in [
-            ("linear", Runner::new(LinearPredict { sizes, is_constant, adjoint })),
+            ("linear", predict(Form::Linear(linear))),
             (
                 "unscented",
-                Runner::new(UnscentedPredict { sizes, transition, param_widths, adjoint }),
+                predict(Form::Unscented(sizes, Kind::Curved.transition(n, sizes.n_all()))),
             ),
             ("update", Runner::new(Update { sizes, adjoint })),
         ] {
+            let runner = runner.unwrap();
             let mut inputs = random_inputs(&runner);
             let beliefs = beliefs(&mut Rng::with_seed(0), (MOST_ROWS, sizes.n_mixtures, n));
             inputs[1] = beliefs.upper_chols.into_iter().collect();
@@ -91,7 +96,7 @@ fn each_pass_of_the_filter_agrees_at_each_size() {
             FilterProblem::new(kind, (MOST_ROWS, 1 + n % 2, n), clipping).with_missing_data();
         let prepared = Prepared::new(problem.model).unwrap();
         for pass in [Pass::Values, Pass::Gradient, Pass::Scores, Pass::Adjoint] {
-            let runner = Runner::new(FilterPass { prepared: prepared.clone(), pass });
+            let runner = Runner::new(FilterPass { prepared: prepared.clone(), pass }).unwrap();
             let mut inputs = random_inputs(&runner);
             inputs[0] = problem.measurements.iter().copied().collect();
             inputs[3] = problem.params.to_vec();

@@ -13,8 +13,9 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use crate::cpu::InstructionSet;
+use crate::decoder::Spec;
 use crate::error::Result;
-use crate::kernel::{Operand, Spec};
+use crate::operands::Operand;
 use crate::runner::Runner;
 
 /// The buffers of a kernel's inputs or outputs.
@@ -56,7 +57,7 @@ fn random(rng: &mut Rng, operands: &[Operand], n_rows: usize) -> Arrays {
 
 fn run_with(runner: &Runner, set: InstructionSet, n_rows: usize, inputs: &[Vec<f64>]) -> Arrays {
     let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-    runner.outputs(n_rows, &inputs, |buffers| runner.run_with(set, buffers)).unwrap()
+    runner.outputs_with(set, n_rows, &inputs)
 }
 
 fn run(runner: &Runner, n_rows: usize, inputs: &[Vec<f64>]) -> Arrays {

@@ -4,8 +4,9 @@ use ndarray::arr0;
 
 use super::common::{assert_close, slopes};
 use super::run_with;
+use crate::batch::{Program, Recorded, Signature};
 use crate::cpu::InstructionSet;
-use crate::kernel::{Operand, Program, Recorded, Signature};
+use crate::operands::Operand;
 use crate::real::Special;
 use crate::runner::Runner;
 use crate::tape::{Binary, Op, Tape, Unary};
@@ -56,14 +57,14 @@ fn assert_operation(op: Op, point: Point, value: f64, gradient: Point) {
     let ops = vec![Op::Input(0), Op::Input(1), Op::Input(2), op];
     let program = Program {
         signature: Signature {
-            inputs: vec![Operand::row(3)],
-            outputs: vec![Operand::row(1)],
+            inputs: vec![Operand::new(["x", "x_bar"], vec![3], true)],
+            outputs: vec![Operand::new(["x", "x_bar"], vec![1], true)],
             cost: 1,
         },
         tape: Tape { n_inputs: 3, ops, outputs: vec![3], steps: vec![] },
     };
     let [forward, reverse] = [&program, &program.adjoint(&[true], &[true])]
-        .map(|program| Runner::new(Recorded::from(program)));
+        .map(|program| Runner::new(Recorded::from(program)).unwrap());
     for set in InstructionSet::available() {
         let (inputs, case) =
             ([point.to_vec(), vec![-2.0]], format!("{op:?} at {point:?}, {}", set.name()));

@@ -12,7 +12,6 @@ impl Plan {
     /// The first `n_varying` inputs differ by point, and the others are shared. The first
     /// `n_stored` outputs are stored for each point, and the others summed over points.
     pub fn new(tape: Tape, n_varying: usize, n_stored: usize) -> Self {
-        let tape = tape.without_proxies();
         let mut compiler = Compiler {
             plan: Self { constants: vec![1.0], n_registers: 1, ..Self::default() },
             absorbed: vec![false; tape.ops.len()],

@@ -42,8 +42,8 @@ impl<T: Real> Registers<T> {
         let mut block = Block { plan, table, n_points, start: 0, inputs, outputs, sums };
         while block.start < n_points {
             let left = n_points - block.start;
-            // A recorded program is far shorter if all points share one step's code.
-            one.begin_step();
+            // A recorded program is far shorter if all points share one stretch of code.
+            one.begin_stretch();
             block.start += match if T::TUNED { left.div_ceil(left.div_ceil(BLOCK)) } else { 1 } {
                 5 => enter!(one, block.run::<5>(registers)),
                 4 => enter!(one, block.run::<4>(registers)),
@@ -51,7 +51,7 @@ impl<T: Real> Registers<T> {
                 _ => enter!(one, block.run::<1>(registers)),
             };
         }
-        one.begin_step();
+        one.begin_stretch();
     }
 }
 

@@ -7,10 +7,12 @@
 mod compiler;
 mod interpreter;
 mod plan;
+mod reversal;
 mod simplify;
 
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use crate::error::{Error, Result, guarded, require};
@@ -19,6 +21,7 @@ use crate::real::Real;
 use crate::tape::{MAX_TAPE_LENGTH, Symbol, Tape};
 pub(crate) use interpreter::Registers;
 pub(crate) use plan::Plan;
+pub(crate) use reversal::{Reversal, Reverser};
 
 /// A function from this period's factors to next period's latent factors.
 ///
@@ -51,12 +54,36 @@ struct Compiled {
     n_factors: usize,
     n_latent: usize,
     prelude: Tape,
-    forward: Plan,
+    body: Tape,
+    /// Each of the rest is compiled when it is first needed. The second plan of a pair keeps
+    /// the proxies of derivatives, for numbers that have one.
+    forward: [OnceBox<Plan>; 2],
     /// Maps the factors and the outputs' cotangents to the factors' cotangents, and sums
     /// the coefficients' cotangents.
-    backward: Plan,
-    /// Maps the coefficients' cotangents to the parameters'.
-    prelude_backward: Plan,
+    backward: [OnceBox<Plan>; 2],
+    prelude_backward: OnceBox<Reversal>,
+}
+
+impl Compiled {
+    fn forward<T: Real>(&self) -> &Plan {
+        plan::<T>(&self.forward, || (self.body.clone(), self.n_factors, self.n_latent))
+    }
+
+    fn backward<T: Real>(&self) -> &Plan {
+        let Self { n_factors, n_latent, ref body, .. } = *self;
+        plan::<T>(&self.backward, || {
+            (adjoint_tape(body, n_factors), n_factors + n_latent, n_factors)
+        })
+    }
+}
+
+/// `source` gives the arguments of [`Plan::new`].
+fn plan<T: Real>(pair: &[OnceBox<Plan>; 2], source: impl Fn() -> (Tape, usize, usize)) -> &Plan {
+    pair[usize::from(T::HAS_DERIVATIVE)].get_or_init(|| {
+        let (tape, n_varying, n_stored) = source();
+        let tape = if T::HAS_DERIVATIVE { tape } else { tape.without_proxies() };
+        Box::new(Plan::new(tape, n_varying, n_stored))
+    })
 }
 
 impl TryFrom<Source> for Transition {
@@ -73,29 +100,24 @@ impl TryFrom<Source> for Transition {
         );
         let (prelude, body) =
             simplify::split(&simplify::share_products(&tape, n_factors), n_factors);
-        Ok(Self(Arc::new(Compiled {
-            n_factors,
-            n_latent,
-            backward: adjoint_plan(&body, n_factors, n_factors),
-            prelude_backward: adjoint_plan(&prelude, 0, prelude.n_inputs),
-            forward: Plan::new(body, n_factors, n_latent),
-            prelude,
-        })))
+        let (forward, backward, prelude_backward) = Default::default();
+        let compiled =
+            Compiled { n_factors, n_latent, prelude, body, forward, backward, prelude_backward };
+        Ok(Self(Arc::new(compiled)))
     }
 }
 
-/// From the first `n_varying` inputs and the outputs' cotangents to the inputs' cotangents,
-/// of which the first `n_stored` are stored and the others summed.
-fn adjoint_plan(tape: &Tape, n_varying: usize, n_stored: usize) -> Plan {
+/// From the first `n_varying` inputs, the outputs' cotangents and the other inputs, to the
+/// cotangents of all inputs.
+fn adjoint_tape(tape: &Tape, n_varying: usize) -> Tape {
     let n_bars = tape.outputs.len();
-    let adjoint = Tape::record(n_bars + tape.n_inputs, |zero, inputs| {
+    Tape::record(n_bars + tape.n_inputs, |zero, inputs| {
         let (varying, rest) = inputs.split_at(n_varying);
         let (bars, shared) = rest.split_at(n_bars);
         let values = tape.values(zero, &[varying, shared].concat());
         let bars: Vec<_> = bars.iter().copied().map(Some).collect();
         tape.pull_back(zero, &values, &bars, |_| true)
-    });
-    Plan::new(adjoint, n_varying + n_bars, n_stored)
+    })
 }
 
 impl Transition {
@@ -134,65 +156,77 @@ impl Transition {
 
     /// Roughly the number of arithmetic operations at one point.
     pub(crate) fn cost(&self) -> usize {
-        self.0.forward.cost()
+        self.0.forward::<f64>().cost()
     }
 
-    pub(crate) fn registers<T: Real>(&self, zero: T) -> Registers<T> {
-        Registers::new(zero, &[&self.0.forward, &self.0.backward, &self.0.prelude_backward])
+    pub(crate) fn registers<T: Real>(&self, zero: T, adjoint: bool) -> Registers<T> {
+        let forward = self.0.forward::<T>();
+        Registers::new(zero, &[forward, if adjoint { self.0.backward::<T>() } else { forward }])
     }
 
     /// Fixes the parameters. Only with `adjoint` can the result run backward.
-    pub(crate) fn bind<T: Real>(&self, zero: T, params: &[T::Shared], adjoint: bool) -> Bound<T> {
-        let Compiled { prelude, forward, backward, prelude_backward, .. } = &*self.0;
-        let shared_zero = zero.shared(0.0);
+    pub(crate) fn at<T: Real>(&self, zero: T, params: &[T::Shared], adjoint: bool) -> Evaluator<T> {
+        let (Compiled { prelude, prelude_backward, .. }, shared_zero) =
+            (&*self.0, zero.shared(0.0));
         let coefficients = prelude.outputs_among(&prelude.values(shared_zero, params));
-        let (backward_table, prelude_table, bars) = match adjoint {
-            true => (
-                backward.table(shared_zero, &coefficients),
-                prelude_backward.table(shared_zero, params),
-                filled(zero, coefficients.len()),
-            ),
-            false => Default::default(),
-        };
-        let forward_table = forward.table(shared_zero, &coefficients);
-        Bound { transition: self.clone(), forward_table, backward_table, prelude_table, bars }
+        let backward = adjoint.then(|| Backward {
+            table: self.0.backward::<T>().table(shared_zero, &coefficients),
+            coefficients_bar: filled(zero, coefficients.len()),
+            prelude: prelude_backward
+                .get_or_init(|| Reversal::new(prelude).into())
+                .at(zero, params),
+        });
+        let table = self.0.forward::<T>().table(shared_zero, &coefficients);
+        Evaluator { compiled: self.0.clone(), table, backward }
     }
 }
 
-/// A transition with its parameters, and the running sums of their cotangents.
-pub(crate) struct Bound<T: Real> {
-    transition: Transition,
-    forward_table: Vec<T::Shared>,
-    backward_table: Vec<T::Shared>,
-    prelude_table: Vec<T::Shared>,
-    bars: Vec<T>,
+/// A transition with its parameters.
+pub(crate) struct Evaluator<T: Real> {
+    compiled: Arc<Compiled>,
+    table: Vec<T::Shared>,
+    backward: Option<Backward<T>>,
 }
 
-impl<T: Real> Bound<T> {
+struct Backward<T: Real> {
+    table: Vec<T::Shared>,
+    coefficients_bar: Vec<T>,
+    prelude: Reverser<T>,
+}
+
+const RUNS_BACKWARD: &str = "it was built to run backward";
+
+impl<T: Real> Evaluator<T> {
     /// `factors` is (n_factors, n_points) and `latent` is (n_latent, n_points).
     #[inline(always)]
     pub fn forward(
         &self, registers: &mut Registers<T>, n_points: usize, factors: &[T], latent: &mut [T],
     ) {
-        let plan = &self.transition.0.forward;
-        registers.run(plan, &self.forward_table, n_points, factors, latent, &mut []);
+        registers.run(
+            self.compiled.forward::<T>(),
+            &self.table,
+            n_points,
+            factors,
+            latent,
+            &mut [],
+        );
     }
 
     /// `inputs` holds the factors, followed by the cotangents of the latent factors.
     #[inline(always)]
     pub fn backward(
         &mut self, registers: &mut Registers<T>, n_points: usize, inputs: &[T],
-        factor_bars: &mut [T],
+        factors_bar: &mut [T],
     ) {
-        let plan = &self.transition.0.backward;
-        registers.run(plan, &self.backward_table, n_points, inputs, factor_bars, &mut self.bars);
+        let Backward { table, coefficients_bar, .. } = self.backward.as_mut().expect(RUNS_BACKWARD);
+        let plan = self.compiled.backward::<T>();
+        registers.run(plan, table, n_points, inputs, factors_bar, coefficients_bar);
     }
 
     /// Writes the parameters' cotangents since the last call.
     #[inline(always)]
-    pub fn drain(&mut self, zero: T, registers: &mut Registers<T>, param_bars: &mut [T]) {
-        let plan = &self.transition.0.prelude_backward;
-        registers.run(plan, &self.prelude_table, 1, &self.bars, param_bars, &mut []);
-        self.bars.fill(zero);
+    pub fn drain(&mut self, params_bar: &mut [T]) {
+        let backward = self.backward.as_mut().expect(RUNS_BACKWARD);
+        backward.prelude.drain(&mut backward.coefficients_bar, params_bar);
     }
 }

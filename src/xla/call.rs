@@ -9,8 +9,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use foldhash::HashMap;
 
+use crate::decoder::Spec;
 use crate::error::{Error, Result, require};
-use crate::kernel::{Operand, Spec};
+use crate::operands::Operand;
 use crate::runner::Runner;
 
 /// Kernels kept after their first call. A full cache starts again.

@@ -9,9 +9,9 @@ mod frame;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use crate::cuda::{self, Address, DeviceBuffers, Stream};
+use crate::batch::Buffers;
+use crate::cuda::{Address, DeviceBuffers, Stream};
 use crate::error::{Error, require};
-use crate::runner::Buffers;
 pub use abi::assumptions;
 use abi::{CallFrame, Header};
 use frame::{Call, handle};
@@ -32,11 +32,10 @@ pub unsafe extern "C" fn cpu_handler(frame: *mut c_void) -> *mut c_void {
                     outputs.iter().map(|&part| &mut *part).collect(),
                 )
             };
-            call.runner.run(Buffers {
-                n_rows: call.batches.n_rows,
-                inputs: &inputs,
-                outputs: &mut outputs,
-            })
+            call.runner.run(
+                None,
+                Buffers { n_rows: call.batches.n_rows, inputs: &inputs, outputs: &mut outputs },
+            )
         })
     };
     // SAFETY: XLA passes a live call frame.
@@ -76,7 +75,7 @@ pub unsafe extern "C" fn cuda_handler(frame: *mut c_void) -> *mut c_void {
                 scratch: address(scratch),
             };
             // SAFETY: the parts fit the kernel, and XLA reuses a buffer only in stream order.
-            unsafe { cuda::run_in_place(&stream, call.runner, buffers) }
+            unsafe { call.runner.on_gpu(stream.context).run_in_place(&stream, buffers) }
         })
     };
     // SAFETY: the frame is live.

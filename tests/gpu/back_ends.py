@@ -96,7 +96,7 @@ def _passes(kernels, rows, params, weights):
     """The filter's three passes, and the gradient of a weighted sum of its values."""
 
     def run(name, params):
-        return _dispatch.run(kernels[name], [*rows, params])
+        return _dispatch.run(kernels[name], [*rows, params, *[weights**0] * (name == "gradient")])
 
     def every_pass(params):
         results = {name: run(name, params) for name in kernels}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import skillmodels
 from skillmodels_rs import _dispatch
+from skillmodels_rs._filter.passes import Passes
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from workloads import NO_SEEDING, WORKLOADS
 
@@ -35,7 +36,7 @@ def _likelihood(name, n_obs):
 def arguments(name, n_obs):
     """The kernels, the data, the parameters and a weight for each of the first individuals."""
     ours = _likelihood(name, n_obs)
-    kernels = {key: kernel.native_part() for key, kernel in ours.sample.passes.kernels.items()}
+    kernels = {key: kernel.native_part() for key, kernel in Passes(ours.model).kernels.items()}
     rows = [np.ascontiguousarray(x, np.float64) for x in ours.rows]
     weights = np.random.default_rng(0).uniform(-1, 1, len(rows[0]))
     return kernels, rows, ours.vector(_workload(name)[2]), weights

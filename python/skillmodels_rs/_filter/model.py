@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skillmodels_rs._filter.dynamics import Dynamics
-from skillmodels_rs._kernel import Operand, row, shared
 
 Positions = NDArray[np.intp]
 
@@ -72,14 +71,9 @@ class Model:
     def updates(self, period: int) -> range:
         return range(*np.searchsorted(self.periods, [period, period + 1]))
 
-    def operands(self) -> tuple[Operand, ...]:
-        """The data, then the parameters."""
-        return (
-            row(len(self.periods)),
-            row(self.n_periods, self.controls.shape[1]),
-            row(self.n_periods - 1, self.n_observed),
-            shared(self.n_params),
-        )
+    @property
+    def is_fused(self) -> bool:
+        return self.description is not None
 
     @cached_property
     def description(self) -> str | None:

@@ -1,7 +1,10 @@
-"""The three passes over the data: values, values with the gradient, and scores."""
+"""The filter's passes as functions of arrays, which JAX can transform."""
 
+import json
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,55 +12,107 @@ import jax.numpy as jnp
 from skillmodels_rs import _dispatch
 from skillmodels_rs._filter import stepwise
 from skillmodels_rs._filter.model import Data, Model
-from skillmodels_rs._kernel import Kernel, row, shared
+from skillmodels_rs._kernel import Kernel, Mask
 
-Pass = Literal["values", "gradient", "scores"]
+_N_DATA = len(Data._fields)
+_PARAMS = (False,) * _N_DATA + (True,)
+# Of the individuals whose scores an unfused filter holds at once.
+_SCORE_BATCH = 1024
+
+
+class _Values(Kernel):
+    """The contributions, and their derivatives.
+
+    The gradient, and any kernel's tangent, are single passes. Symmetry turns the other second
+    derivatives into such passes, which is far cheaper than to record them.
+    """
+
+    def adjoint(self, wanted: Mask) -> Kernel:
+        kernel = super().adjoint(wanted)
+        if self.is_own_adjoint + len(self.derivatives) != 1:
+            return kernel
+
+        def composed(*operands: Any) -> list[Any]:
+            *point, first, second = operands
+            weights, direction = (first, second) if self.is_own_adjoint else (second, first)
+            gradient = self._base.adjoint(_PARAMS)
+            curvature = _dispatch.run(
+                gradient.tangent((*_PARAMS, False)), [*point, weights, direction]
+            )
+            other = self._base.tangent(_PARAMS) if self.is_own_adjoint else gradient
+            both = [*curvature, *_dispatch.run(other, [*point, second])]
+            return [bar for bar, keep in zip(both, wanted[_N_DATA:], strict=True) if keep]
+
+        return replace(kernel, stepwise=composed)
+
+    def tangent(self, given: Mask) -> Kernel:
+        kernel = super().tangent(given)
+        if self.is_own_adjoint or len(self.derivatives) != 1:
+            return kernel
+
+        def composed(*operands: Any) -> list[Any]:
+            point, (direction, *tangents) = operands[: _N_DATA + 1], operands[_N_DATA + 1 :]
+            total = 0
+            if given[_N_DATA]:
+                scores = _kernel(json.loads(self.base)["filter"]["model"], "scores")
+                total += (
+                    _dispatch.run(scores.tangent(_PARAMS), [*point, tangents[0]])[0] @ direction
+                )
+            if given[-1]:
+                total += _dispatch.run(self, [*point, tangents[-1]])[0]
+            return [total]
+
+        return replace(kernel, stepwise=composed)
+
+    @property
+    def _base(self) -> Kernel:
+        return _Values.of(self.name, self.base, n_data=_N_DATA)
+
+
+def _kernel(model: Any, name: str) -> Kernel:
+    base = json.dumps({"filter": {"model": model, "pass": name}}, separators=(",", ":"))
+    if name == "values":
+        return _Values.of("filter", base, n_data=_N_DATA)
+    # The other passes have no adjoint of their own.
+    return Kernel.of("filter", base, n_data=_N_DATA + 2)
 
 
 class Passes:
-    """`values` gives each row's log-likelihood, `gradient` also the gradient of their
-    sum, and `scores` each row's gradient. Only `values` can be differentiated."""
+    """Fused if the model can be, and otherwise step by step."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    @property
-    def is_fused(self) -> bool:
-        return self.model.description is not None
-
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        model = self.model
-        outputs = {
-            "values": (row(),),
-            "gradient": (row(), shared(model.n_params)),
-            "scores": (row(model.n_params),),
-        }
-        return {
-            name: Kernel(
-                "filter",
-                f'{{"filter":{{"model":{model.description},"pass":"{name}"}}}}',
-                model.operands(),
-                outputs[name],
-                stepwise=self._stepwise,
-                n_data=len(Data._fields),
-            )
-            for name in outputs
-        }
+        described = json.loads(self.model.description or "")
+        return {name: _kernel(described, name) for name in ("values", "gradient", "scores")}
 
-    def _stepwise(self, *operands: Any) -> list[Any]:
-        return [stepwise.contributions(self.model, Data(*operands[:-1]), operands[-1])]
+    def values(self, data: Data, params: Any) -> Any:
+        """Each row's log-likelihood. Only this pass can be differentiated."""
+        if self.model.is_fused:
+            return _dispatch.run(self.kernels["values"], [*data, params])[0]
+        return stepwise.contributions(self.model, data, params)
 
-    def run(self, name: Pass, data: Data, params: Any) -> list[Any]:
-        if self.is_fused:
-            return _dispatch.run(self.kernels[name], [*data, params])
-        if name == "values":
-            return self._stepwise(*data, params)
-        if name == "gradient":
-            (values,), pull_back = jax.vjp(lambda p: self._stepwise(*data, p), params)
-            return [values, *pull_back([jnp.ones_like(values)])]
+    def gradient(self, data: Data, params: Any, weights: Any) -> list[Any]:
+        """The values, and the gradient of their weighted sum."""
+        if self.model.is_fused:
+            return _dispatch.run(self.kernels["gradient"], [*data, params, weights])
+        values, pull_back = jax.vjp(lambda x: self.values(data, x), params)
+        return [values, *pull_back(weights)]
 
-        def one(params: jax.Array, individual: Data) -> Any:
-            return self._stepwise(*(x[None] for x in individual), params)[0][0]
+    def curvature(self, data: Data, params: Any, weights: Any, direction: Any) -> Any:
+        """That gradient's derivative in a direction."""
+        gradient = jax.grad(lambda x: jnp.vdot(weights, self.values(data, x)))
+        return jax.jvp(gradient, (params,), (direction,))[1]
 
-        return [jax.vmap(jax.grad(one), (None, 0))(params, data)]
+    def scores(self, data: Data, params: Any) -> Any:
+        if self.model.is_fused:
+            return _dispatch.run(self.kernels["scores"], [*data, params])[0]
+
+        def one(individual: Data) -> Any:
+            alone = Data(*(x[None] for x in individual))
+            function: Callable[[Any], Any] = jax.grad(lambda x: self.values(alone, x)[0])
+            return function(params)
+
+        return jax.lax.map(one, data, batch_size=_SCORE_BATCH)

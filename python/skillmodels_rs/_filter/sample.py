@@ -1,8 +1,7 @@
-"""A data set, kept in the order and on the devices where the filter runs best."""
+"""A data set, kept where the filter runs best."""
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,96 +9,129 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
-from skillmodels_rs import _dispatch, _info
+from skillmodels_rs import _dispatch, _info, _native
 from skillmodels_rs._filter.model import Data, Model
-from skillmodels_rs._filter.passes import Pass, Passes
+from skillmodels_rs._filter.passes import Passes
+
+Vector = NDArray[np.float64]
+Progress = Callable[[int], object] | None
 
 
-def last_measured(model: Model, data: Data) -> NDArray[np.intp]:
-    """Each individual's last period with a measurement, or −1."""
-    present = np.isfinite(data.measurements)
-    last = len(model.periods) - 1 - present[:, ::-1].argmax(axis=1)
-    periods: NDArray[np.intp] = np.where(present.any(axis=1), model.periods[last], -1)
-    return periods
-
-
-def _jax_device(passes: Passes, mesh: Mesh | None) -> Any:
+def _jax_device(model: Model, mesh: Mesh | None) -> Any:
     """The first device that holds the data, or None if the filter needs no JAX."""
     if mesh is not None:
         return mesh.devices.flat[0]
     default = jax.local_devices()[0]
     if _info.is_cuda(default) and not os.environ.get("SKILLMODELS_RS_DEVICE"):
         return default
-    return None if passes.is_fused else jax.local_devices(backend="cpu")[0]
+    return None if model.is_fused else jax.local_devices(backend="cpu")[0]
 
 
-class Sample:
-    """Runs passes on NumPy parameters, and returns rows in the data's own order."""
+def load(model: Model, data: Data, mesh: Mesh | None = None) -> "Sample":
+    device = _jax_device(model, mesh)
+    if device is not None:
+        return InJax(model, data, mesh, device)
+    assert model.description is not None
+    return _native.Sample(model.description, *data)
 
-    def __init__(self, model: Model, data: Data, mesh: Mesh | None = None) -> None:
-        self.passes, self._mesh = Passes(model), mesh
+
+def path(model: Model, mesh: Mesh | None) -> str:
+    """Where the passes run, in words."""
+    found = _jax_device(model, mesh)
+    device = _info.host_device() if found is None else _info.jax_device(found)
+    on_gpu = device.startswith("the GPU") and model.is_fused
+    if on_gpu and Passes(model).kernels["gradient"].runner().ptx() is None:
+        device = "the CPU, as the GPU kernels do not cover this model"
+    shards = "" if mesh is None else f", over {mesh.size} devices"
+    obstacle = model.dynamics.transition and model.dynamics.transition.obstacle
+    if obstacle:
+        return f"step by step, on {device}{shards}, as {obstacle}"
+    return f"fused, on {device}{shards}"
+
+
+class InJax:
+    """Like `_native.Sample`, with the data on JAX's devices."""
+
+    def __init__(self, model: Model, data: Data, mesh: Mesh | None, device: Any) -> None:
+        _dispatch.require_x64()
+        _dispatch.require_jax()
+        self._mesh, self._device, passes = mesh, device, Passes(model)
         n_obs, n_shards = len(data.measurements), 1 if mesh is None else mesh.size
         # A tile stops after its last measurement, so leavers should share tiles. Dealing
         # the rows out in turn gives each shard the same work.
-        order = np.argsort(-last_measured(model, data), kind="stable")
-        order = np.append(order, np.full(-n_obs % n_shards, n_obs))
-        order = order.reshape(-1, n_shards).T.ravel()
-        self._places = np.argsort(order)[:n_obs]
-        data = Data(*(x.take(order, 0, mode="clip").astype(np.float64) for x in data))
+        last = np.where(np.isfinite(data.measurements), model.periods, -1).max(axis=1)
+        order = np.append(np.argsort(-last, kind="stable"), np.full(-n_obs % n_shards, n_obs))
+        self._order = order.reshape(-1, n_shards).T.ravel()
+        self._places = np.argsort(self._order)[:n_obs]
+        data = Data(*(x.take(self._order, 0, mode="clip") for x in data))
         # A row that only pads a shard has no measurement, and so no gradient.
-        data.measurements[order == n_obs] = np.nan
+        data.measurements[self._order == n_obs] = np.nan
+        self._data = Data(*(self._placed(x, per_row=True) for x in data))
 
-        self._device = _jax_device(self.passes, mesh)
-        if self._device is not None:
-            _dispatch.require_x64()
-            data = Data(*(self._placed(x, per_row=True) for x in data))
-        self._data = data
-        self._compiled: dict[Pass, Callable[..., Any]] = {}
+        # Each returns its per-row results, then its sums.
+        self._values = self._compiled(lambda rows, x: (passes.values(rows[0], x), ()))
+        self._scores = self._compiled(lambda rows, x: (passes.scores(rows[0], x), ()))
+        self._gradient = self._compiled(lambda rows, x: passes.gradient(rows[0], x, rows[1]))
+        self._curvature = self._compiled(
+            lambda rows, x: ((), passes.curvature(rows[0], x[0], rows[1], x[1]))
+        )
 
-    def __call__(self, name: Pass, params: NDArray[np.float64]) -> list[Any]:
-        if self._device is not None:
-            _dispatch.require_jax()
-            if name not in self._compiled:
-                self._compiled[name] = jax.jit(self._sharded(name))
-            results = self._compiled[name](self._data, self._placed(params, per_row=False))
-            rows, *sums = map(np.array, results)
-        else:
-            rows, *sums = self.passes.run(name, self._data, params)
-        return [rows.take(self._places, 0), *sums]
+    def loglikes(self, params: Vector) -> Vector:
+        return self._in_own_order(self._values((self._data,), self._placed(params))[0])
 
-    def path(self) -> str:
-        """Where the passes run, in words."""
-        form = "fused" if self.passes.is_fused else "step by step"
-        device = _info.host_device() if self._device is None else _info.jax_device(self._device)
-        on_gpu = device.startswith("the GPU") and self.passes.is_fused
-        if on_gpu and self.passes.kernels["gradient"].runner().ptx() is None:
-            device = "the CPU, as the GPU kernels do not cover this model"
-        shards = "" if self._mesh is None else f", over {self._mesh.size} devices"
-        return f"{form}, on {device}{shards}"
+    def scores(self, params: Vector) -> Vector:
+        return self._in_own_order(self._scores((self._data,), self._placed(params))[0])
 
-    def _placed(self, array: NDArray[np.float64], *, per_row: bool) -> Any:
+    def loglike_and_gradient(self, params: Vector, weights: Vector | None) -> tuple[float, Vector]:
+        values, gradient = self._gradient(self._weighted(weights), self._placed(params))
+        values = self._in_own_order(values)
+        total = values.sum() if weights is None else values[weights > 0] @ weights[weights > 0]
+        return float(total), np.array(gradient)
+
+    def curvature(self, params: Vector, weights: Vector | None, direction: Vector) -> Vector:
+        both = self._placed(np.stack([params, direction]))
+        return np.array(self._curvature(self._weighted(weights), both)[1])
+
+    def hessian(self, params: Vector, weights: Vector | None, progress: Progress) -> Vector:
+        hessian = np.eye(len(params))
+        for done, column in enumerate(hessian, 1):
+            column[:] = self.curvature(params, weights, column)
+            if progress:
+                progress(done)
+        return (hessian + hessian.T) / 2
+
+    def _weighted(self, weights: Vector | None) -> tuple[Data, Any]:
+        padded = np.append(np.ones(len(self._places)) if weights is None else weights, 0)
+        return self._data, self._placed(padded[self._order], per_row=True)
+
+    def _in_own_order(self, rows: Any) -> Vector:
+        result: Vector = np.asarray(rows).take(self._places, 0)
+        return result
+
+    def _placed(self, array: Vector, *, per_row: bool = False) -> Any:
+        _dispatch.require_jax()
         if self._mesh is None:
             return jax.device_put(array, self._device)
         spec = PartitionSpec(self._mesh.axis_names) if per_row else PartitionSpec()
         sharding = NamedSharding(self._mesh, spec)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    def _sharded(self, name: Pass) -> Callable[..., Any]:
+    def _compiled(self, function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+        """`function` takes what has rows, and what all rows share."""
         if self._mesh is None:
-            return partial(self.passes.run, name)
+            return jax.jit(function)
         axes = self._mesh.axis_names
 
-        def on_shard(data: Data, params: jax.Array) -> list[Any]:
-            rows, *sums = self.passes.run(name, data, params)
-            return [
-                jax.lax.all_gather(rows, axes, tiled=True),
-                *jax.lax.psum(sums, axes),
-            ]
+        def on_shard(rows: Any, shared: Any) -> tuple[Any, Any]:
+            own, sums = function(rows, shared)
+            return jax.lax.all_gather(own, axes, tiled=True), jax.lax.psum(sums, axes)
 
-        return jax.shard_map(
-            on_shard,
-            mesh=self._mesh,
-            in_specs=(PartitionSpec(axes), PartitionSpec()),
-            out_specs=PartitionSpec(),
-            check_vma=False,
+        specs = PartitionSpec(axes), PartitionSpec()
+        return jax.jit(
+            jax.shard_map(
+                on_shard, mesh=self._mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+            )
         )
+
+
+Sample = _native.Sample | InJax

@@ -6,7 +6,7 @@ does not depend on their number. Each step is one of our kernels.
 
 import json
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from skillmodels_rs import _arguments, _dispatch
+from skillmodels_rs import _dispatch
 from skillmodels_rs._filter.model import FIXED, Data, Model
-from skillmodels_rs._kernel import Kernel, row, shared
+from skillmodels_rs._kernel import Kernel, Sizes
+from skillmodels_rs._unscented import part_kernel, transformed
 from skillmodels_rs._update import update_with_residuals
 
 Beliefs = tuple[jax.Array, jax.Array]
@@ -52,28 +53,100 @@ def contributions(model: Model, data: Data, params: Any) -> jax.Array:
     return _COMPILED[model](data, params)
 
 
-def history(model: Model, data: Data, params: Any) -> History:
-    """All that the filter finds. Those who have left are predicted to the end."""
-    return _filter(model, data, params, jnp.full(len(data.measurements), model.n_periods))
+def report(model: Model, name: str, data: Data, params: Any) -> dict[str, Any]:
+    """As in `src/filter/history.rs`. Those who have left are predicted to the end."""
+    found = _filter(model, data, params, jnp.full(len(data.measurements), model.n_periods))
+    if name == "tables":
+        return found._asdict()
+    states, upper_chols = (x.swapaxes(0, 1) for x in (found.period_states, found.upper_chols))
+    if name == "smoothed":
+        states, upper_chols = _smoothed(model, data, params, (states, upper_chols))
+    first = jnp.log(_with_fixed(params)[model.weights])
+    log_weights = jnp.insert(found.log_mixture_weights, 0, first, axis=1).swapaxes(0, 1)
+    seen = [
+        len(model.periods) if name == "smoothed" else _n_seen(model, t)
+        for t in range(model.n_periods)
+    ]
+    kernel = Kernel.of("summary", _sizes(model).describe("summary"))
+    return jax.vmap(lambda x: _dispatch.call(kernel, **x), out_axes=1)(
+        {
+            "states": states,
+            "upper_chols": upper_chols,
+            "log_mixture_weights": log_weights[np.array(seen)],
+        }
+    )
 
 
-def predict(model: Model, params: Any, period: Any, beliefs: Beliefs, observed: Any) -> Beliefs:
+def _n_seen(model: Model, period: int) -> int:
+    """The number of updates up to a period's last measurement."""
+    own = model.updates(period)
+    return max((k + 1 for k in own if not model.is_anchoring[k]), default=own.stop)
+
+
+def _sizes(model: Model) -> Sizes:
+    return Sizes(len(model.states), model.states.shape[1], model.n_observed)
+
+
+def _predict_arguments(
+    model: Model, params: Any, period: Any, beliefs: Beliefs, observed: Any
+) -> dict[str, Any]:
     """From `period`, which may be traced, to the next. `observed` is (n_obs, n_observed)."""
     values, both = _with_fixed(params), period + np.arange(2)
 
     def read(table: Any, index: Any = period) -> jax.Array:
         return values[jnp.asarray(table)[index]]
 
-    return model.dynamics(
-        *beliefs,
-        model.sigma_scaling_factor,
-        model.sigma_weights,
-        {key: read(table) for key, table in model.coefficients.items()},
-        read(model.shock_sds),
-        read(model.anchoring_scaling_factors, both),
-        read(model.anchoring_constants, both),
-        observed,
+    return {
+        "states": beliefs[0],
+        "upper_chols": beliefs[1],
+        "sigma_scaling_factor": model.sigma_scaling_factor,
+        "sigma_weights": model.sigma_weights,
+        "trans_coeffs": {key: read(model.coefficients[key]) for key in model.dynamics.lengths},
+        "shock_sds": read(model.shock_sds),
+        "anchoring_scaling_factors": read(model.anchoring_scaling_factors, both),
+        "anchoring_constants": read(model.anchoring_constants, both),
+        "observed_factors": observed,
+    }
+
+
+def _smoothed(model: Model, data: Data, params: Any, filtered: Beliefs) -> Any:
+    """The beliefs have the periods first."""
+    sizes, transition, last_periods = (
+        _sizes(model),
+        model.dynamics.transition,
+        _last_periods(model, data),
     )
+    assert transition is not None
+
+    def step(later: Any, given: Any) -> tuple[Any, Any]:
+        period, beliefs, observed = given
+        arguments = _predict_arguments(model, params, period, beliefs, observed)
+        coeffs = arguments["trans_coeffs"]
+        arguments |= {"trans_coeffs": [], "observed_factor_vars": np.empty((len(observed), 0))}
+        new = _dispatch.call(
+            part_kernel(sizes, "smoother"),
+            values=transformed(sizes, partial(transition, coeffs), arguments),
+            next_states=later[0],
+            next_upper_chols=later[1],
+            **arguments,
+        )
+        smoothed = jax.tree.map(
+            partial(_where_rows, period < last_periods), tuple(new.values()), beliefs
+        )
+        return smoothed, smoothed
+
+    periods, observed = np.arange(model.n_periods - 1), data.observed_factors.swapaxes(0, 1)
+    last, earlier = (tuple(x[part] for x in filtered) for part in (-1, slice(-1)))
+    _, earlier = lax.scan(step, last, (periods, earlier, observed), reverse=True)
+    return tuple(jnp.concatenate([x, end[None]]) for x, end in zip(earlier, last, strict=True))
+
+
+def _where_rows(mask: jax.Array, yes: jax.Array, no: jax.Array) -> jax.Array:
+    return jnp.where(jnp.expand_dims(mask, range(1, yes.ndim)), yes, no)
+
+
+def _last_periods(model: Model, data: Data) -> jax.Array:
+    return jnp.where(jnp.isfinite(data.measurements), model.periods, 0).max(axis=1)
 
 
 def _with_fixed(params: Any) -> jax.Array:
@@ -81,20 +154,17 @@ def _with_fixed(params: Any) -> jax.Array:
 
 
 def _contributions(model: Model, data: Data, params: jax.Array) -> Any:
-    last_periods = jnp.where(jnp.isfinite(data.measurements), model.periods, 0).max(axis=1)
-    found = _filter(model, data, params, last_periods)
-    n_updates, n_mixtures = len(model.periods), len(model.weights)
-    sizes = {"n_updates": n_updates, "n_mixtures": n_mixtures}
-    table = row(n_updates, n_mixtures)
-    kernel = Kernel(
-        "contributions",
-        json.dumps({"contributions": {**sizes, "clipping": model.clipping}}),
-        (table, table, row(n_updates), shared(n_mixtures)),
-        (row(),),
-    )
-    weights = _with_fixed(params)[model.weights]
-    operands = found.residuals, found.residual_sds, data.measurements, weights
-    return _dispatch.run(kernel, [_arguments.array("data", x) for x in operands])[0]
+    found = _filter(model, data, params, _last_periods(model, data))
+    sizes = {"n_updates": len(model.periods), "n_mixtures": len(model.weights)}
+    return _dispatch.call(
+        Kernel.of(
+            "contributions", json.dumps({"contributions": {**sizes, "clipping": model.clipping}})
+        ),
+        residuals=found.residuals,
+        residual_sds=found.residual_sds,
+        measurements=data.measurements,
+        mixture_weights=_with_fixed(params)[model.weights],
+    )["loglikes"]
 
 
 def _predict_some(
@@ -107,15 +177,15 @@ def _predict_some(
     `vmap` JAX keeps the skipped branch of a `cond` out of every derivative.
     """
 
-    def choose(moved: jax.Array, other: jax.Array) -> jax.Array:
-        return jnp.where(jnp.expand_dims(moves, range(1, moved.ndim)), moved, other)
+    choose = partial(_where_rows, moves)
 
     def harmless(x: jax.Array) -> jax.Array:
         return choose(x, lax.stop_gradient(x)[moves.argmax()])
 
     def move() -> Any:
         observed = jnp.asarray(data.observed_factors)[:, period]
-        moved = predict(model, params, period, *jax.tree.map(harmless, (beliefs, observed)))
+        inputs = jax.tree.map(harmless, (beliefs, observed))
+        moved = model.dynamics(**_predict_arguments(model, params, period, *inputs))
         return jax.tree.map(choose, moved, beliefs)
 
     results: Beliefs = lax.cond(moves.any(), move, lambda: beliefs)
@@ -123,12 +193,13 @@ def _predict_some(
 
 
 def _update(controls: jax.Array, before: Any, given: Any) -> tuple[Any, Any]:
-    measurements, is_anchoring, params = given
-    *beliefs, log_weights, loglikes, residuals, sds = update_with_residuals(
-        before, (measurements, controls), params
+    (states, upper_chols, log_weights), (is_anchoring, arguments) = before, given
+    new = update_with_residuals(
+        states, controls, upper_chols=upper_chols, log_mixture_weights=log_weights, **arguments
     )
-    states, upper_chols = map(partial(jnp.where, is_anchoring), before[:2], beliefs)
-    return (states, upper_chols, log_weights), (states, log_weights, residuals, sds, loglikes)
+    new["states"] = jnp.where(is_anchoring, states, new["states"])
+    upper_chols = jnp.where(is_anchoring, upper_chols, new.pop("upper_chols"))
+    return (new["states"], upper_chols, new["log_mixture_weights"]), new
 
 
 def _filter(model: Model, data: Data, params: Any, last_periods: jax.Array) -> History:
@@ -140,9 +211,13 @@ def _filter(model: Model, data: Data, params: Any, last_periods: jax.Array) -> H
     slots = np.zeros(is_real.shape, np.intp)
     slots[is_real] = np.arange(len(model.periods))
     schedule = (
-        jnp.where(is_real[:, :, None], data.measurements.T[slots], np.nan),
         model.is_anchoring[slots],
-        [values[table[slots]] for table in (model.loadings, model.controls, model.meas_sds)],
+        {
+            "measurements": jnp.where(is_real[:, :, None], data.measurements.T[slots], np.nan),
+            "loadings": values[model.loadings[slots]],
+            "control_params": values[model.controls[slots]],
+            "meas_sd": values[model.meas_sds[slots]],
+        },
     )
 
     # The way back keeps one belief for each period, and computes the rest again.
@@ -163,62 +238,6 @@ def _filter(model: Model, data: Data, params: Any, last_periods: jax.Array) -> H
         tuple(jnp.broadcast_to(x, (n_obs, *x.shape)) for x in start),
         (np.arange(model.n_periods), data.controls.swapaxes(0, 1), schedule),
     )
-    return History(*(x.swapaxes(0, 1) for x in (*(x[is_real] for x in by_update), *by_period)))
-
-
-class Updated(NamedTuple):
-    """The results of one update. A missing residual is 0, with the sd 1."""
-
-    states: Any
-    upper_chols: Any
-    log_mixture_weights: Any
-    loglikes: Any
-    residuals: Any
-    residual_sds: Any
-
-
-def _library(*arrays: Any) -> Any:
-    return np if _dispatch.is_numpy(arrays) else jnp
-
-
-def _extended(params: Any) -> Any:
-    return _library(params).append(params, np.array(FIXED))
-
-
-def updates(model: Model, data: Data, params: Any) -> Iterator[Updated]:
-    xp, values = _library(*data, params), _extended(params)
-    # The likelihood follows the weights itself, and has a derivative where one is zero.
-    weights = values[model.weights]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_weights = xp.log(weights if xp is np else jax.lax.stop_gradient(weights))
-    states, upper_chols, log_weights = (
-        xp.broadcast_to(start, (len(data.measurements), *start.shape))
-        for start in (values[model.states], values[model.upper_chols], log_weights)
-    )
-    tables = values[model.loadings], values[model.controls], values[model.meas_sds]
-    for t in range(model.periods[-1] + 1):
-        if t:
-            states, upper_chols = model.dynamics(
-                states,
-                upper_chols,
-                model.sigma_scaling_factor,
-                model.sigma_weights,
-                {key: values[table[t - 1]] for key, table in model.coefficients.items()},
-                values[model.shock_sds[t - 1]],
-                values[model.anchoring_scaling_factors[t - 1 : t + 1]],
-                values[model.anchoring_constants[t - 1 : t + 1]],
-                data.observed_factors[:, t - 1],
-            )
-        controls = data.controls[:, t]
-        for k in model.updates(t):
-            result = Updated(
-                *update_with_residuals(
-                    (states, upper_chols, log_weights),
-                    (data.measurements[:, k], controls),
-                    [table[k] for table in tables],
-                )
-            )
-            if model.is_anchoring[k]:
-                result = result._replace(states=states, upper_chols=upper_chols)
-            states, upper_chols, log_weights = result[:3]
-            yield result
+    tables = {name: x[is_real].swapaxes(0, 1) for name, x in by_update.items()}
+    period_states, upper_chols = (x.swapaxes(0, 1) for x in by_period)
+    return History(**tables, period_states=period_states, upper_chols=upper_chols)

@@ -11,6 +11,7 @@ from skillmodels import CHSEstimationOptions, ModelSpec
 
 from skillmodels_rs import _dispatch
 from skillmodels_rs._comparison import Comparison
+from skillmodels_rs._filter import reports, sample
 from skillmodels_rs._skillmodels import original, verify
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
@@ -37,11 +38,11 @@ def _timed(function: Callable[[pd.DataFrame], Any], params: pd.DataFrame) -> tup
 
 
 def _meets_singular_covariance(likelihood: Likelihood, params: pd.DataFrame) -> bool:
-    for step in likelihood.steps(params):
-        sizes = np.abs(step.upper_chols)
-        if (sizes.diagonal(0, 2, 3) <= _SINGULAR_PIVOT * sizes.max(axis=(2, 3))[..., None]).any():
-            return True
-    return False
+    arguments = likelihood.model, likelihood.rows, likelihood.vector(params)
+    sizes = np.abs(reports.run(*arguments, "tables", "upper_chols")["upper_chols"])
+    return bool(
+        (sizes.diagonal(0, 3, 4) <= _SINGULAR_PIVOT * sizes.max(axis=(3, 4))[..., None]).any()
+    )
 
 
 def report(
@@ -81,6 +82,6 @@ def report(
         gradient_difference=_difference(gradient, their_gradient),
         seconds=seconds,
         skillmodels_seconds=their_seconds,
-        path=ours.sample.path(),
+        path=sample.path(ours.model, ours.mesh),
         notes=tuple(notes),
     )

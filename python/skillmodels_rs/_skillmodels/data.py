@@ -1,17 +1,13 @@
 """Reading and checking the user's DataFrame, in float64."""
 
-import os
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import skillmodels
 
-from skillmodels_rs._skillmodels import layout
+from skillmodels_rs._skillmodels import layout, warn
 from skillmodels_rs._skillmodels.panel import Floats, Mask, Panel, filled, is_followed
 
 # Individuals to gather at once, so that their rows stay in cache from one period to the next.
@@ -109,13 +105,11 @@ def _drop_rows_without_controls(panel: Panel, is_measured: Mask) -> None:
         return
     for (t, _), row in zip(panel.updates, panel.measurements, strict=True):
         row[panel.is_dropped[t]] = np.nan
-    packages = Path(__file__).parents[1], Path(skillmodels.__file__).parent
     examples = ", ".join(panel.name_of_row(period, i) for i, period in dropped[:3].tolist())
-    warnings.warn(
+    warn(
         f"Set measurements to NaN where a control is missing. Rows affected: {len(dropped)}, "
         f"such as {examples}.",
-        stacklevel=2,
-        skip_file_prefixes=(*(f"{package}{os.sep}" for package in packages), "<@beartype"),
+        UserWarning,
     )
 
 
@@ -145,3 +139,43 @@ def read(frame: pd.DataFrame, processed: Any) -> Panel:
     _remove_infinities(panel, panel.controls, is_measured)
     _remove_infinities(panel, panel.observed_factors, is_followed(is_measured))
     return panel
+
+
+def by_individual(frame: pd.DataFrame, panel: Panel, argument: str, name: Any) -> pd.Series:
+    """The column that `argument` names, with one entry for each individual. It may be blank in
+    rows without measurements."""
+    if not isinstance(name, Hashable) or isinstance(name, bool):
+        raise TypeError(
+            f"`{argument}` must name a column of `data`, but is a {type(name).__name__}."
+        )
+    if name not in frame and name not in frame.index.names:
+        raise ValueError(f"`{argument}` names the column {name!r}, which `data` does not have.")
+    column = frame[name] if name in frame else frame.index.get_level_values(name)
+    if column.ndim != 1:
+        raise ValueError(f"`data` has more than one column {name!r}. Drop or rename the others.")
+    codes, labels = pd.factorize(column)
+    table, problem = np.append(codes, -1)[panel.rows], f"The column {name!r} of `data`"
+    if len(blank := np.argwhere((table < 0) & panel.by_period(panel.is_measured()).T)):
+        where = panel.name_of_row(*blank[0, ::-1])
+        raise ValueError(f"{problem}, named by `{argument}`, is missing in {where}.")
+    own = table.max(axis=1)
+    if len(varying := np.flatnonzero(((table >= 0) & (table != own[:, None])).any(axis=1))):
+        raise ValueError(
+            f"{problem}, named by `{argument}`, must be constant within an individual, but "
+            f"varies for {len(varying)} of them, such as {panel.ids[varying[0]]}."
+        )
+    return pd.Series(labels).reindex(own).rename(name)
+
+
+def weights(frame: pd.DataFrame, panel: Panel, name: Any) -> Floats:
+    """An individual without any measurement needs none."""
+    values = _numbers(by_individual(frame, panel, "weights", name).to_frame(), name)[:-1]
+    values[np.isnan(values) & ~panel.is_measured().any(axis=0)] = 0
+    if len(bad := np.flatnonzero(~((values >= 0) & (values < np.inf)))):
+        raise ValueError(
+            f"The weights in the column {name!r} must be finite and not negative, but "
+            f"individual {panel.ids[bad[0]]} has {values[bad[0]]}."
+        )
+    if not values.any():
+        raise ValueError(f"The weights in the column {name!r} are all zero.")
+    return values

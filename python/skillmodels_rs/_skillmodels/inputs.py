@@ -11,7 +11,9 @@ from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
 
 from skillmodels_rs import _arguments, _dispatch
+from skillmodels_rs._filter import reports
 from skillmodels_rs._filter.model import Data
+from skillmodels_rs._filter.passes import Passes
 from skillmodels_rs._skillmodels import (
     ADVICE,
     TESTED_VERSIONS,
@@ -19,6 +21,7 @@ from skillmodels_rs._skillmodels import (
     original,
     predict,
     predict_only,
+    tables,
     verify,
     version,
     warn,
@@ -26,17 +29,10 @@ from skillmodels_rs._skillmodels import (
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
-_FUNCTIONS = "loglike", "loglikeobs", "debug_loglike", "loglike_and_gradient", "scores"
-
-
-def _require_jax_for_control_functions(spec: ModelSpec) -> None:
-    """skillmodels computes with JAX as it builds one."""
-    if isinstance(spec, ModelSpec) and any(f.correction for f in spec.factors.values()):
-        _dispatch.require_jax()
+_FUNCTIONS = "loglike", "loglikeobs", "debug_loglike", "loglike_and_gradient", "scores", "hessian"
 
 
 def make_predict(spec: ModelSpec) -> predict.Predict:
-    _require_jax_for_control_functions(spec)
     processed = predict.process(spec)
     for message in predict.differences(spec, processed):
         warn(message)
@@ -87,10 +83,10 @@ def _likelihood(
     data: pd.DataFrame,
     options: CHSEstimationOptions | None,
     mesh: Mesh | None = None,
+    weights: Any = None,
 ) -> Likelihood:
     _refuse_unknown(spec, data=data, chs_options=options)
-    _require_jax_for_control_functions(spec)
-    likelihood = Likelihood(spec, data, options, mesh)
+    likelihood = Likelihood(spec, data, options, mesh, weights)
     if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
@@ -112,6 +108,23 @@ def in_place_of_skillmodels(**arguments: Any) -> dict[str, Any]:
     return with_our_likelihood(**arguments)
 
 
+def for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """As much of `get_maximization_inputs` as skillmodels' extraction of states reads."""
+    arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
+    _refuse_unknown(**arguments)
+    waiting = [_likelihood(arguments["model_spec"], arguments["data"], arguments["chs_options"])]
+
+    def debug_loglike(params: pd.DataFrame) -> dict[str, Any]:
+        likelihood = waiting.pop()
+        model, vector = likelihood.model, likelihood.vector(params)
+        means = reports.run(model, likelihood.rows, vector, "filtered", "means")["means"]
+        # Our copy of the data is larger than the frames, and goes before they are built.
+        del likelihood
+        return {"filtered_states": tables.states_frame(model, means)}
+
+    return {"params_template": pd.DataFrame(index=waiting[0].index), "debug_loglike": debug_loglike}
+
+
 def with_our_likelihood(
     model_spec: ModelSpec,
     data: pd.DataFrame,
@@ -120,12 +133,15 @@ def with_our_likelihood(
     chs_options: CHSEstimationOptions | None,
     fixed_params: pd.DataFrame | None,
     mesh: Mesh | None = None,
+    weights: Any = None,
 ) -> dict[str, Any]:
     if not isinstance(split_dataset, int):
         raise TypeError("`split_dataset` must be an integer.")
     if not isinstance(fixed_params, pd.DataFrame | None):
         raise TypeError("`fixed_params` must be a DataFrame or None.")
-    likelihood = _likelihood(model_spec, data, chs_options, mesh)
+    likelihood = _likelihood(model_spec, data, chs_options, mesh, weights)
+    # Whatever keeps the sample from loading is an error of the set-up.
+    _ = likelihood.sample
     if likelihood.options.start_params_strategy == "amn":
         _dispatch.require_jax()
     # The constraints, the template and the start values stay skillmodels'.
@@ -153,11 +169,11 @@ def make_loglikeobs(
     with jax.core.eval_context():
         likelihood = _likelihood(spec, data, options)
         rows = Data(*(jax.device_put(_arguments.array("data", x)) for x in likelihood.rows))
-    passes, n_params = likelihood.sample.passes, likelihood.model.n_params
+    passes, n_params = Passes(likelihood.model), likelihood.model.n_params
 
     def loglikeobs(params: Any) -> jax.Array:
         vector = _arguments.shaped("params", params, (n_params,))
-        values: jax.Array = passes.run("values", rows, vector)[0]
+        values: jax.Array = passes.values(rows, vector)
         return values
 
     return loglikeobs

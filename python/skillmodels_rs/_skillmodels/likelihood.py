@@ -1,6 +1,5 @@
 """The likelihood of one model and data set, as functions of a `params` DataFrame."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +8,13 @@ import pandas as pd
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 from skillmodels import CHSEstimationOptions, ModelSpec
-from skillmodels.chs.process_debug_data import process_debug_data
-from skillmodels.common.state_ranges import create_state_ranges
 
-from skillmodels_rs._filter import stepwise
-from skillmodels_rs._filter.sample import Sample
+from skillmodels_rs._filter import sample
+from skillmodels_rs._filter.model import Data
+from skillmodels_rs._skillmodels import data as reader
 from skillmodels_rs._skillmodels import model as model_processing
-from skillmodels_rs._skillmodels import predict
-from skillmodels_rs._skillmodels.data import read
-from skillmodels_rs._skillmodels.panel import without_gaps
+from skillmodels_rs._skillmodels import predict, tables
+from skillmodels_rs._skillmodels.panel import check_observed_factors
 
 Vector = NDArray[np.float64]
 
@@ -34,12 +31,13 @@ class Likelihood:
         data: pd.DataFrame,
         options: CHSEstimationOptions | None,
         mesh: Mesh | None = None,
+        weights: Any = None,
     ) -> None:
         if not isinstance(options, CHSEstimationOptions | None):
             raise TypeError("`chs_options` must be a CHSEstimationOptions or None.")
         if not isinstance(mesh, Mesh | None):
             raise TypeError("`mesh` must be a jax.sharding.Mesh or None.")
-        self.spec, self.options, self._mesh = (
+        self.spec, self.options, self.mesh = (
             spec,
             options or CHSEstimationOptions(),
             mesh,
@@ -48,24 +46,23 @@ class Likelihood:
         model_processing.check(spec, processed)
         self.index = model_processing.params_index(processed)
         self.model = model_processing.build(spec, processed, self.index, self.options)
-        self.panel = read(data, processed)
+        self.panel = reader.read(data, processed)
         self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
-        self._observed = without_gaps(self.panel, self.model)
-        self._load()
-
-    def _load(self) -> None:
-        self._rows = self.panel.arrays()
-        self.rows = self._rows._replace(observed_factors=self._observed)
-        self.sample = Sample(self.model, self.rows, self._mesh)
+        check_observed_factors(self.panel, self.model)
+        self.weights = None if weights is None else reader.weights(data, self.panel, weights)
         self._last_read = self.index, np.arange(len(self.index))
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = "spec", "options", "_mesh", "index", "model", "panel", "differences", "_observed"
-        return {name: getattr(self, name) for name in kept}
+        rebuilt = "rows", "sample", "processed", "data"
+        return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._load()
+    @cached_property
+    def rows(self) -> Data:
+        return self.panel.arrays()
+
+    @cached_property
+    def sample(self) -> sample.Sample:
+        return sample.load(self.model, self.rows, self.mesh)
 
     @cached_property
     def processed(self) -> Any:
@@ -107,47 +104,29 @@ class Likelihood:
             raise ValueError(f"`params` has {'; and '.join(found)}.")
         return np.array([rows[entry] for entry in self.index])
 
+    def _weighted(self, rows: Vector) -> Vector:
+        """A weight of zero removes an individual, whatever their contribution."""
+        if self.weights is not None:
+            rows[self.weights == 0] = 0
+            rows.T[:] *= self.weights
+        return rows
+
     def loglikeobs(self, params: pd.DataFrame) -> Vector:
-        values: Vector = self.sample("values", self.vector(params))[0]
-        return values
+        return self._weighted(self.sample.loglikes(self.vector(params)))
 
     def loglike(self, params: pd.DataFrame) -> float:
         return float(self.loglikeobs(params).sum())
 
     def loglike_and_gradient(self, params: pd.DataFrame) -> tuple[float, Vector]:
-        values, gradient = self.sample("gradient", self.vector(params))
-        return float(values.sum()), gradient
+        return self.sample.loglike_and_gradient(self.vector(params), self.weights)
 
     def scores(self, params: pd.DataFrame) -> Vector:
-        scores: Vector = self.sample("scores", self.vector(params))[0]
-        return scores
+        return self._weighted(self.sample.scores(self.vector(params)))
 
-    def steps(self, params: pd.DataFrame) -> Any:
-        return stepwise.updates(self.model, self._rows, self.vector(params))
+    def hessian(self, params: pd.DataFrame) -> Vector:
+        return self.sample.hessian(self.vector(params), self.weights, None)
 
     def debug_loglike(self, params: pd.DataFrame) -> dict[str, Any]:
-        kept = ((step.states, *step[2:]) for step in self.steps(params))
-        states, log_weights, loglikes, residuals, sds = map(np.stack, zip(*kept, strict=True))
-        present = np.isfinite(self.rows.measurements.T)[:, :, None]
+        found = tables.debug_tables(self.model, self.rows, self.vector(params), self.processed)
         contributions = self.loglikeobs(params)
-        arrays = {
-            "value": float(contributions.sum()),
-            "contributions": contributions,
-            "all_contributions": loglikes,
-            "filtered_states": states,
-            "log_mixture_weights": log_weights,
-            "residuals": np.where(present, residuals, np.nan),
-            "residual_sds": np.where(present, sds, np.nan),
-        }
-        # skillmodels reports each period's last measurement, and fails if there is none.
-        info, periods = self.processed.update_info.copy(), self.model.periods
-        only_anchors = ~np.isin(periods, periods[~self.model.is_anchoring])
-        info.loc[only_anchors, "purpose"] = "measurement"
-        tables: dict[str, Any] = process_debug_data(
-            debug_data=arrays, model=replace(self.processed, update_info=info)
-        )
-        # It also numbers the periods that have measurements from zero.
-        measured, filtered = np.unique(periods), tables["filtered_states"]
-        filtered["aug_period"] = measured[filtered["aug_period"]]
-        tables["state_ranges"] = create_state_ranges(filtered, self.processed.labels.latent_factors)
-        return tables
+        return found | {"value": float(contributions.sum()), "contributions": contributions}

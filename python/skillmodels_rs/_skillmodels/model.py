@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,34 @@ def _clipping(options: CHSEstimationOptions) -> dict[str, dict[str, float] | Non
     return {"lower": bound("lower", -math.inf), "upper": bound("upper", math.inf)}
 
 
+def _table(index: pd.MultiIndex, category: str, *shape: int) -> Positions:
+    return np.flatnonzero(index.codes[0] == index.levels[0].get_loc(category)).reshape(shape)
+
+
+def _loadings(processed: Any, index: pd.MultiIndex) -> Positions:
+    is_loaded = processed.update_info[list(processed.labels.latent_factors)].to_numpy()
+    loadings = np.full(is_loaded.shape, ZERO)
+    loadings[is_loaded] = _table(index, "loadings", -1)
+    return loadings
+
+
+def _is_anchoring(processed: Any) -> Any:
+    return (processed.update_info["purpose"] == "anchoring").to_numpy()
+
+
+def anchoring(processed: Any, index: pd.MultiIndex) -> tuple[Positions, Positions]:
+    """Each factor's scale and constant in each period."""
+    loadings, periods = _loadings(processed, index), _periods(processed)
+    controls = _table(index, "controls", len(periods), -1)
+    shape = _n_periods(processed), processed.dimensions.n_all_factors
+    scales, constants = np.full(shape, ONE), np.full(shape, ZERO)
+    for k, j in np.argwhere((loadings != ZERO) & _is_anchoring(processed)[:, None]):
+        scales[periods[k], j] = loadings[k, j]
+        if not processed.anchoring.ignore_constant_when_anchoring:
+            constants[periods[k], j] = controls[k, 0]
+    return scales, constants
+
+
 def build(
     spec: ModelSpec, processed: Any, index: pd.MultiIndex, options: CHSEstimationOptions
 ) -> Model:
@@ -117,31 +146,13 @@ def build(
     by_name: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for position, (category, _, name, _) in enumerate(index):
         by_name[category, name].append(position)
-    categories = index.get_level_values(0).to_numpy()
+    table = partial(_table, index)
 
-    def table(category: str, *shape: int) -> Positions:
-        return np.flatnonzero(categories == category).reshape(shape)
-
-    factors, dynamics = (
-        processed.labels.latent_factors,
-        predict.Predict(spec, processed),
-    )
+    factors, dynamics = processed.labels.latent_factors, predict.Predict(spec, processed)
     n, n_mixtures, n_periods = len(factors), spec.n_mixtures, _n_periods(processed)
-    loadings, upper_chols = (
-        np.full((len(info), n), ZERO),
-        np.full((n_mixtures, n, n), ZERO),
-    )
-    loadings[info[list(factors)].to_numpy()] = table("loadings", -1)
+    upper_chols = np.full((n_mixtures, n, n), ZERO)
     upper_chols.swapaxes(1, 2)[:, np.tri(n, dtype=bool)] = table("initial_cholcovs", n_mixtures, -1)
-    controls, periods = table("controls", len(info), -1), _periods(processed)
-
-    is_anchoring = (info["purpose"] == "anchoring").to_numpy()
-    shape = n_periods, dynamics.n_all_factors
-    scales, constants = np.full(shape, ONE), np.full(shape, ZERO)
-    for k, j in np.argwhere((loadings != ZERO) & is_anchoring[:, None]):
-        scales[periods[k], j] = loadings[k, j]
-        if not processed.anchoring.ignore_constant_when_anchoring:
-            constants[periods[k], j] = controls[k, 0]
+    scales, constants = anchoring(processed, index)
 
     sources = {factor: ("transition", factor) for factor in factors}
     for factor in factors:
@@ -157,10 +168,10 @@ def build(
         weights=table("mixture_weights", n_mixtures),
         states=table("initial_states", n_mixtures, n),
         upper_chols=upper_chols,
-        periods=periods,
-        is_anchoring=is_anchoring,
-        loadings=loadings,
-        controls=controls,
+        periods=_periods(processed),
+        is_anchoring=_is_anchoring(processed),
+        loadings=_loadings(processed, index),
+        controls=table("controls", len(info), -1),
         meas_sds=table("meas_sds", len(info)),
         anchoring_scaling_factors=scales,
         anchoring_constants=constants,

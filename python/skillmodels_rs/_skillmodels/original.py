@@ -7,6 +7,7 @@ from typing import Any
 
 from skillmodels.amn import start_values
 from skillmodels.chs import maximization_inputs
+from skillmodels.common import process_model as model_processing
 
 from skillmodels_rs._skillmodels import ADVICE
 
@@ -44,3 +45,4 @@ class Original:
 
 get_maximization_inputs = Original(maximization_inputs.get_maximization_inputs)
 get_spearman_start_params = Original(start_values.get_spearman_start_params)
+process_model = Original(model_processing.process_model)

@@ -119,16 +119,10 @@ def _spreads_missing_factors(model: Model) -> bool:
     return bool((np.isfinite(states[0]) & np.isnan(states[1])).any())
 
 
-def without_gaps(panel: Panel, model: Model) -> Floats:
-    """The observed factors of `panel.arrays()`, which are blank where a control is missing.
-
-    Before a later measurement that is an error. After the last one any number will do,
-    and unlike NaN it leaves the gradient finite.
-    """
-    observed: Floats = panel.arrays().observed_factors
-    blank = np.isnan(observed)
-    if not blank.any() or not _spreads_missing_factors(model):
-        return observed
+def check_observed_factors(panel: Panel, model: Model) -> None:
+    """They are blank where a control is missing. Before a later measurement that is an error."""
+    if not (panel.observed_factors and panel.is_dropped.any() and _spreads_missing_factors(model)):
+        return
     is_spoilt = panel.by_period(panel.is_dropped & is_followed(panel.is_measured()))
     if len(spoilt := np.argwhere(is_spoilt.T)):
         individual, period = spoilt[0].tolist()
@@ -139,4 +133,3 @@ def without_gaps(panel: Panel, model: Model) -> Floats:
             f"Rows affected: {len(spoilt)}. Fill in the controls, or set those rows' "
             "measurements to NaN."
         )
-    return filled(observed, blank, axis=0)

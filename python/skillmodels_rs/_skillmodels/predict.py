@@ -2,15 +2,18 @@
 
 import inspect
 import pickle
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
 import cloudpickle
+import pandas as pd
 from skillmodels import ModelSpec
-from skillmodels.common.process_model import process_model
 
+from skillmodels_rs import _dispatch
 from skillmodels_rs._filter.dynamics import Dynamics
 from skillmodels_rs._native import MAX_LATENT_FACTORS
+from skillmodels_rs._skillmodels import original
 from skillmodels_rs._tracing import Frozen
 
 _LINEAR = "linear", "constant"
@@ -39,6 +42,30 @@ def differences(spec: ModelSpec, processed: Any) -> list[str]:
     ]
 
 
+def _update_info(
+    *, model_spec: ModelSpec, labels: Any, anchoring_info: Any, **_: Any
+) -> pd.DataFrame:
+    """skillmodels' table of the updates, which it grows row by row for longer than we fit."""
+    factors, loaded = labels.latent_factors, defaultdict(set)
+    anchors = {f"{anchoring_info.outcomes[f]}_{f}": f for f in anchoring_info.factors}
+    for factor in factors:
+        if len(model_spec.factors[factor].measurements) != len(labels.aug_periods):
+            raise ValueError(
+                f"The factor {factor!r} needs one tuple of `measurements` for each period."
+            )
+    for period in labels.aug_periods:
+        measured = (
+            (name, f) for f in factors for name in model_spec.factors[f].measurements[period]
+        )
+        for name, factor in (*measured, *anchors.items()):
+            loaded[period, name].add(factor)
+    columns: dict[str, Any] = {f: [f in own for own in loaded.values()] for f in factors}
+    columns["purpose"] = ["anchoring" if name in anchors else "measurement" for _, name in loaded]
+    return pd.DataFrame(
+        columns, pd.MultiIndex.from_tuples(loaded, names=["aug_period", "variable"])
+    )
+
+
 def process(spec: ModelSpec) -> Any:
     if not isinstance(spec, ModelSpec):
         raise TypeError(f"`model_spec` must be a ModelSpec, but is a {type(spec).__name__}.")
@@ -47,7 +74,10 @@ def process(spec: ModelSpec) -> Any:
             f"`model_spec` has {len(spec.factors)} latent factors; "
             f"the limit is {MAX_LATENT_FACTORS}."
         )
-    return process_model(spec)
+    if any(factor.correction for factor in spec.factors.values()):
+        # skillmodels computes with JAX as it builds a control function.
+        _dispatch.require_jax()
+    return original.process_model(_get_update_info=_update_info)(spec)
 
 
 def _snapshot(spec: ModelSpec) -> bytes | ModelSpec:

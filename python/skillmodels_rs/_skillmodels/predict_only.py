@@ -26,7 +26,7 @@ def _checked(ours: predict.Predict, *args: Any, **kwargs: Any) -> Any:
 def build(model_spec: ModelSpec, **arguments: Any) -> dict[str, Any]:
     """Passes on all fields and arguments, whether or not we know them."""
     check_sigma_points_scale(arguments.get("chs_options") or CHSEstimationOptions())
-    ours = partial(_checked, predict.Predict(model_spec))
+    ours = partial(_checked, predict.Predict(model_spec, predict.process(model_spec)))
 
     def bind(*args: Any, **kwargs: Any) -> Callable[..., Any]:
         function = maximization_inputs._partial_some_log_likelihood(*args, **kwargs)

@@ -1,37 +1,16 @@
 """What each mode of `accelerate` replaces in skillmodels, and how it is put back."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-from skillmodels import ModelSpec
 from skillmodels.chs import estimate
 from skillmodels.common import individual_states
-from skillmodels.common.anchoring import anchor_states_df
 
-from skillmodels_rs import _dispatch
-from skillmodels_rs._skillmodels import estimation, inputs, original, verify
+from skillmodels_rs._skillmodels import estimation, inputs, original, predict, tables
 
 OFF = "off"
 
 _mode = OFF
-
-
-def _inputs_for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
-    """The states need no start values, which are slow to find."""
-    arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
-    arguments["chs_options"] = verify.without_start_values(arguments["chs_options"])
-    return inputs.in_place_of_skillmodels(**arguments)
-
-
-def _anchor_each_factor(*, model_spec: ModelSpec, **arguments: Any) -> pd.DataFrame:
-    """skillmodels is right if the outcomes are in the factors' order."""
-    _dispatch.require_jax()
-    if anchoring := model_spec.anchoring:
-        outcomes = {f: anchoring.outcomes[f] for f in model_spec.factors if f in anchoring.outcomes}
-        model_spec = model_spec.with_anchoring(replace(anchoring, outcomes=outcomes))
-    return anchor_states_df(model_spec=model_spec, **arguments)
 
 
 # For each mode, what runs in a public function's place. It gets all arguments by name.
@@ -44,8 +23,9 @@ _BODIES: dict[original.Original, dict[str, Callable[..., Any]]] = {
 # For each mode, what one of skillmodels' modules sees under a name.
 _NAMES: dict[tuple[Any, str], dict[str, Callable[..., Any]]] = {
     (estimate, "estimate_ml"): {"likelihood": estimation.estimate_ml},
-    (individual_states, "get_maximization_inputs"): {"likelihood": _inputs_for_states},
-    (individual_states, "anchor_states_df"): {"likelihood": _anchor_each_factor},
+    (individual_states, "get_maximization_inputs"): {"likelihood": inputs.for_states},
+    (individual_states, "anchor_states_df"): {"likelihood": tables.anchor_states_df},
+    (individual_states, "process_model"): {"likelihood": predict.process},
 }
 _OWN_VALUES = {place: getattr(*place) for place in _NAMES}
 

@@ -44,8 +44,10 @@ class _OperationError(NotFusableError):
 
 
 class Interpreter:
-    def __init__(self, tape: Tape, *, follows_rules: bool = True) -> None:
-        self.tape, self.follows_rules = tape, follows_rules
+    """`custom_jvp` rules hold for derivatives up to `order`. Later ones are the bodies'."""
+
+    def __init__(self, tape: Tape, order: int = 2) -> None:
+        self.tape, self.order = tape, order
 
     def run(self, jaxpr: Any, arguments: Sequence[Nodes]) -> list[Nodes]:
         """`jaxpr` may be open or closed."""
@@ -71,7 +73,7 @@ class Interpreter:
         try:
             if substitute := substitutes.LIBRARY.get(library):
                 return self._run_function(substitute, equation, operands)
-            if name == "custom_jvp_call" and self.follows_rules:
+            if name == "custom_jvp_call" and self.order:
                 return self._with_custom_derivative(equation, operands)
             if name in _CALLS:
                 return self.run(equation.params[_CALLS[name]], operands)
@@ -137,11 +139,10 @@ class Interpreter:
         return self.tape.constants.keys() >= set(x.ids.flat)
 
     def _with_custom_derivative(self, equation: Any, operands: list[Nodes]) -> list[Nodes]:
-        """At frozen operands, the rule's tangent in the direction of the operands is
-        linear in them, and its slopes are the derivatives that JAX would use."""
+        """The rule's tangent is linear in the operands' changes, and its slopes are the
+        derivatives that JAX would use."""
         tape, body = self.tape, equation.params["call_jaxpr"]
-        plain = Interpreter(tape, follows_rules=False)
-        values = plain.run(body, operands)
+        values = Interpreter(tape, 0).run(body, operands)
         varied = [
             k
             for k, (x, aval) in enumerate(zip(operands, body.in_avals, strict=True))
@@ -168,8 +169,8 @@ class Interpreter:
         except Exception as error:
             # JAX raises it again if the derivative is ever needed.
             raise NotFusableError("a `custom_jvp` rule fails") from error
-        frozen = [elementwise(tape.frozen, x.shape, [x]) for x in operands]
-        proxies = plain.run(linear, [*frozen, *(operands[k] for k in varied)])
+        changes = [elementwise(tape.change, operands[k].shape, [operands[k]]) for k in varied]
+        proxies = Interpreter(tape, self.order - 1).run(linear, [*operands, *changes])
         return [
             elementwise(tape.with_derivative_of, value.shape, [value, proxy])
             for value, proxy in zip(values, proxies, strict=True)

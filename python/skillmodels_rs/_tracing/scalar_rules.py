@@ -53,10 +53,12 @@ def _sign(tape: Tape, a: int) -> int:
 
 def _logistic(tape: Tape, a: int) -> int:
     odds = tape.unary("exp", tape.unary("neg", a))
-    y = tape.binary("div", tape.one, tape.binary("add", tape.one, odds))
-    # The chain rule would give inf / inf far in the left tail.
-    slope = tape.frozen(tape.binary("mul", y, tape.binary("sub", tape.one, y)))
-    return tape.with_derivative_of(y, tape.binary("mul", slope, a))
+    value = y = tape.binary("div", tape.one, tape.binary("add", tape.one, odds))
+    # The chain rule would give inf / inf far in the left tail, at the first two orders.
+    for _ in range(2):
+        slope = tape.binary("mul", y, tape.binary("sub", tape.one, y))
+        y = tape.with_derivative_of(value, tape.binary("mul", slope, tape.change(a)))
+    return y
 
 
 def integer_power(tape: Tape, a: int, power: int) -> int:

@@ -29,6 +29,8 @@ class Tape:
     def __init__(self, n_inputs: int) -> None:
         self.n_inputs = n_inputs
         self.constants: dict[int, float] = {}
+        # Values that are linear in a `change`, and stand for nothing but their derivative.
+        self._changes: set[int] = set()
         self._positions: dict[tuple[str, Any], int] = {}
         self.inputs = [self._push("input", index) for index in range(n_inputs)]
         self.zero, self.one = self.constant(0.0), self.constant(1.0)
@@ -45,18 +47,36 @@ class Tape:
         self.constants[position] = float(value)
         return position
 
+    def _linear(self, position: int, *operands: int) -> int:
+        if not self._changes.isdisjoint(operands):
+            self._changes.add(position)
+        return position
+
     def unary(self, name: str, a: int) -> int:
-        return self._push("unary", (name, a))
+        return self._linear(self._push("unary", (name, a)), a)
 
     def binary(self, name: str, a: int, b: int) -> int:
         if a in self.constants and b in self.constants and name in _FOLDS:
             return self.constant(_FOLDS[name](self.constants[a], self.constants[b]))
-        return self._push("binary", (name, a, b))
+        if name == "with_derivative_of":
+            return self._push("binary", (name, a, b))
+        if name == "div" and a in self._changes:
+            name, b = "mul", self.binary("div", self.one, b)
+        if name == "mul" and (a in self._changes or b in self._changes):
+            name, (a, b) = "slope_times", (b, a) if a in self._changes else (a, b)
+        return self._linear(self._push("binary", (name, a, b)), a, b)
 
     def select(self, condition: int, yes: int, no: int) -> int:
         if condition in self.constants:
             return yes if self.constants[condition] else no
-        return self._push("select", (condition, yes, no))
+        return self._linear(self._push("select", (condition, yes, no)), yes, no)
+
+    def change(self, a: int) -> int:
+        """The tangent of `a` in a derivative rule. Whatever multiplies it is a slope: the first
+        derivative takes it as given, and the second sees it move."""
+        position = self.with_derivative_of(self.zero, a)
+        self._changes.add(position)
+        return position
 
     def with_derivative_of(self, value: int, proxy: int) -> int:
         return self.binary("with_derivative_of", value, proxy)

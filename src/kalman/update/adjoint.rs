@@ -11,7 +11,7 @@
 //! v, so a prior may be far wider than the noise.
 
 use super::{Direction, Equation, Group, Progress, Residual, Trail};
-use crate::kalman::Belief;
+use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
 use crate::real::{Real, dot};
 
@@ -26,11 +26,20 @@ pub struct ResidualBar<T> {
 #[derive(Clone, Copy)]
 pub struct GroupBar<T> {
     /// The parts that come from the belief, times v and v²: at first `gᵀx̄'` and `gᵀP̄'g`.
-    pub shift: T,
-    pub spread: T,
+    pub belief_mean: T,
+    pub belief_variance: T,
     /// The parts that come from the later residuals of the group.
     mean: T,
     variance: T,
+}
+
+/// What one measurement met in [`Group::absorb`], and made of it.
+#[derive(Clone, Copy)]
+pub struct Absorbed<T: Real> {
+    pub before: Progress<T>,
+    pub equation: Equation<T>,
+    pub residual: Residual<T>,
+    pub present: T::Mask,
 }
 
 /// x̄ and a complete R̄.
@@ -45,6 +54,16 @@ pub struct BeliefBar<T> {
 }
 
 impl<T: Real> BeliefBar<T> {
+    #[inline(always)]
+    pub fn view(&self) -> Belief<'_, T> {
+        Belief { state: &self.state, upper_chol: &self.upper_chol }
+    }
+
+    #[inline(always)]
+    pub fn view_mut(&mut self) -> BeliefMut<'_, T> {
+        BeliefMut { state: &mut self.state, upper_chol: &mut self.upper_chol }
+    }
+
     pub fn new(zero: T, n: usize) -> Self {
         let [state, upper_chol, whitened, products, sums] =
             [n, n * n, n, n, n].map(|length| filled(zero, length));
@@ -68,10 +87,10 @@ impl<T: Real> Group<T> {
     ) -> GroupBar<T> {
         let (Trail { g, gamma, .. }, zero) = (Trail::read(n, trail), self.mean.constant(0.0));
         let (upper_bar, products) = (&bar.upper_chol[..n * n], &mut bar.products[..n]);
-        let (mut shift, mut spread) = (dot(g, &bar.state), zero);
+        let (mut shift, mut squeeze) = (dot(g, &bar.state), zero);
         for i in 0..n {
             products[i] = dot(g, &upper_bar[i * n..]);
-            spread = gamma[i].mul_add(
+            squeeze = gamma[i].mul_add(
                 match direction {
                     Direction::Factor(j) if i > j => continue,
                     Direction::Factor(j) => {
@@ -79,13 +98,13 @@ impl<T: Real> Group<T> {
                     }
                     Direction::Combination(_) => products[i],
                 },
-                spread,
+                squeeze,
             );
         }
         if let Direction::Factor(j) = direction {
             shift = bar.state[j].mul_add(self.variance, shift);
         }
-        GroupBar { shift, spread: spread * 0.5, mean: zero, variance: zero }
+        GroupBar { belief_mean: shift, belief_variance: squeeze * 0.5, mean: zero, variance: zero }
     }
 
     /// Step 2 in reverse, for the measurement that found the group at `before`. Returns the
@@ -95,26 +114,27 @@ impl<T: Real> Group<T> {
     /// and `r w`.
     #[inline(always)]
     pub fn absorb_adjoint(
-        &self, (before, equation, residual): (Progress<T>, Equation<T>, Residual<T>),
-        present: T::Mask, residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
+        &self, Absorbed { before, equation, residual, present }: Absorbed<T>,
+        residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
     ) -> (Equation<T>, T) {
         let (Equation { loading, noise }, v) = (equation, self.variance);
         let (reach, scaled) = (loading * before.left, residual.value * residual.precision);
         let gain = reach * residual.precision;
         let r = T::select(present, noise * residual.precision, v.constant(1.0));
 
-        let shift = v.mul_add(bar.mean, bar.shift);
-        let (pull, spread) =
-            (shift * scaled, (gain * v).mul_add(v * bar.variance, gain * bar.spread));
+        let shift = v.mul_add(bar.mean, bar.belief_mean);
+        let (pull, squeeze) =
+            (shift * scaled, (gain * v).mul_add(v * bar.variance, gain * bar.belief_variance));
         let target_bar = shift.mul_add(gain, residual_bar.value);
-        let noise_bar = gain.mul_add(spread - pull, residual_bar.variance);
+        let noise_bar = gain.mul_add(squeeze - pull, residual_bar.variance);
         let variance_bar = residual_bar.variance * loading;
-        let inner = variance_bar.mul_add(v, r * (pull - spread));
+        let inner = variance_bar.mul_add(v, r * (pull - squeeze));
         let mean = v.mul_add(before.shift, self.mean);
         let loading_bar = before.left.mul_add(inner + inner - pull, -(target_bar * mean));
 
-        bar.spread = r * (bar.shift * scaled).mul_add(v * loading, r * bar.spread);
-        bar.shift = r * bar.shift;
+        bar.belief_variance =
+            r * (bar.belief_mean * scaled).mul_add(v * loading, r * bar.belief_variance);
+        bar.belief_mean = r * bar.belief_mean;
         bar.variance = r.mul_add(
             (bar.mean * scaled).mul_add(loading, r * bar.variance),
             variance_bar * loading,
@@ -127,8 +147,8 @@ impl<T: Real> Group<T> {
     /// after it, `d̄ = R'ᵀ(a R'x̄' − b R̄'g) + (m̄ − b gᵀx̄') x' + (2 v̄ − a m̄) g`.
     #[inline(always)]
     pub fn direction_adjoint(
-        &self, n: usize, (trail, after): (&[T], Belief<T>),
-        (own, bar): (GroupBar<T>, &BeliefBar<T>), d_bar: &mut [T],
+        &self, n: usize, trail: &[T], after: Belief<T>, own: GroupBar<T>, bar: &BeliefBar<T>,
+        d_bar: &mut [T],
     ) {
         let (Trail { g, .. }, shift) = (Trail::read(n, trail), self.progress.shift);
         let on_state = own.mean - self.shrink * dot(g, &bar.state);

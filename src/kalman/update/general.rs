@@ -3,7 +3,9 @@
 //! Each latent factor and the measurement get a unit in which they are near 1, and R is
 //! made triangular. Then it is a [`Group`] of one.
 
-use super::{BeliefBar, Direction, Equation, Group, Residual, ResidualBar, TRAIL_VECTORS};
+use super::{
+    Absorbed, BeliefBar, Direction, Equation, Group, Residual, ResidualBar, TRAIL_VECTORS,
+};
 use crate::kalman::cholesky::complete;
 use crate::kalman::triangularize::{Stack, StackBar, unit_scale};
 use crate::kalman::{Belief, BeliefMut, column_size};
@@ -16,7 +18,7 @@ pub struct General<T> {
     pub scales: Vec<T>,
     pub unit: T,
     /// The change in the state, and the new R.
-    pub step: Vec<T>,
+    pub change: Vec<T>,
     pub upper_chol: Vec<T>,
     pub residual: Residual<T>,
     stack: Stack<T>,
@@ -46,7 +48,7 @@ impl<T: Real> General<T> {
         Self {
             scales: filled(zero, n),
             unit: zero,
-            step: filled(zero, n),
+            change: filled(zero, n),
             upper_chol: filled(zero, n * n),
             residual: Residual { value: zero, precision: zero },
             stack: Stack::new(zero, n, n),
@@ -60,7 +62,7 @@ impl<T: Real> General<T> {
     /// `error` is the measurement less its expected value.
     #[inline(always)]
     pub fn forward(
-        &mut self, n: usize, upper: &[T], (loadings, sd): (&[T], T), error: T, present: T::Mask,
+        &mut self, n: usize, upper: &[T], loadings: &[T], sd: T, error: T, present: T::Mask,
     ) {
         let mut size = sd.abs();
         for j in 0..n {
@@ -74,22 +76,16 @@ impl<T: Real> General<T> {
         self.unit = unit_scale(size);
         for j in 0..n {
             self.direction[j] = loadings[j] * self.unit / self.scales[j];
-            self.step[j] = sd.constant(0.0);
+            self.change[j] = sd.constant(0.0);
         }
         self.stack.triangularize_in_place(n, &mut self.upper_chol);
 
-        let belief = BeliefMut { state: &mut self.step, upper_chol: &mut self.upper_chol };
+        let belief = BeliefMut { state: &mut self.change, upper_chol: &mut self.upper_chol };
         let direction = Direction::Combination(&self.direction);
         self.equation.noise = (sd * self.unit) * (sd * self.unit);
         self.group = Group::project(n, direction, belief.view(), &mut self.trail);
         self.residual = self.group.absorb(self.equation, error * self.unit, present);
         self.group.apply(n, direction, &mut self.trail, belief);
-    }
-
-    /// √S, or 1 for a missing measurement.
-    #[inline(always)]
-    pub fn sd(&self, present: T::Mask) -> T {
-        T::select(present, self.residual.precision, self.unit.constant(1.0)).sqrt().recip()
     }
 
     /// `new_bar` is in the old units. Returns the cotangents of σ² and of the error.
@@ -111,10 +107,11 @@ impl<T: Real> General<T> {
 
         let direction = Direction::Combination(&self.direction);
         let mut own = group.apply_adjoint(n, direction, &self.trail, belief);
-        let seen = (Group::new(self.unit, self.unit).progress, self.equation, self.residual);
-        let (equation_bar, error_bar) = group.absorb_adjoint(seen, present, residual_bar, &mut own);
-        let after = Belief { state: &self.step, upper_chol: &self.upper_chol };
-        group.direction_adjoint(n, (&self.trail, after), (own, belief), loadings);
+        let (before, equation) = (Group::new(self.unit, self.unit).progress, self.equation);
+        let absorbed = Absorbed { before, equation, residual: self.residual, present };
+        let (equation_bar, error_bar) = group.absorb_adjoint(absorbed, residual_bar, &mut own);
+        let after = Belief { state: &self.change, upper_chol: &self.upper_chol };
+        group.direction_adjoint(n, &self.trail, after, own, belief, loadings);
         group.project_adjoint(n, direction, &self.trail, own, belief);
         self.stack.adjoint(n, n, &belief.upper_chol, stack);
         (equation_bar.noise, error_bar)

@@ -28,7 +28,7 @@ pub mod general;
 use super::{Belief, BeliefMut};
 use crate::real::{Real, dot};
 use crate::slices::{take, take_mut};
-pub use adjoint::{BeliefBar, ResidualBar};
+pub use adjoint::{Absorbed, BeliefBar, ResidualBar};
 
 /// Below this ρ, whose inverse could overflow, a measurement counts as exact.
 const EXACT: f64 = 1e-300;
@@ -93,6 +93,14 @@ pub struct Equation<T> {
 pub struct Residual<T> {
     pub value: T,
     pub precision: T,
+}
+
+impl<T: Real> Residual<T> {
+    /// √S, or 1 for a missing measurement.
+    #[inline(always)]
+    pub fn sd(self, present: T::Mask) -> T {
+        T::select(present, self.precision, self.precision.constant(1.0)).sqrt().recip()
+    }
 }
 
 /// a and ρ.

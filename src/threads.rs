@@ -1,5 +1,7 @@
 //! The crate's own threads.
 
+use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -7,6 +9,7 @@ use std::time::{Duration, Instant};
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::error::Result;
 use crate::interrupt::{self, Flag};
 
 /// How long the caller polls for its helpers before it sleeps, as waking takes about this.
@@ -44,6 +47,53 @@ pub fn n_threads() -> usize {
     pool().map_or(1, ThreadPool::current_num_threads)
 }
 
+thread_local! {
+    /// Whether this thread is in a task of [`each`], where the other threads have their own.
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Ends a thread's share of [`each`], also when it unwinds.
+struct Busy(bool);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        IS_BUSY.set(self.0);
+    }
+}
+
+/// The results of `task(0)` to `task(count − 1)`, which run side by side.
+///
+/// Too few tasks to keep all threads busy run one after the other, and can then use the threads
+/// themselves.
+pub fn each<T: Send + Sync>(
+    count: usize, task: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    if count < n_threads() {
+        return (0..count).map(task).collect();
+    }
+    spread(count, task)
+}
+
+/// Like [`each`], for tasks that cannot use threads themselves.
+pub fn spread<T: Send + Sync>(
+    count: usize, task: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let results: Vec<OnceLock<Result<T>>> = (0..count).map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    share(count, &|_| {
+        let _busy = Busy(IS_BUSY.replace(true));
+        loop {
+            interrupt::check();
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(slot) = results.get(index) else { break };
+            if slot.get_or_init(|| task(index)).is_err() {
+                next.store(count, Ordering::Relaxed);
+            }
+        }
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
 /// Counts a helper out, also when it unwinds.
 struct Helper<'a> {
     running: &'a AtomicUsize,
@@ -60,7 +110,7 @@ impl Drop for Helper<'_> {
 
 /// Runs `task` on up to `wanted` threads at once. It gets `true` on the caller's thread.
 pub fn share(wanted: usize, task: &(dyn Fn(bool) + Sync)) {
-    let Some(pool) = (wanted > 1).then(pool).flatten() else {
+    let Some(pool) = (wanted > 1 && !IS_BUSY.get()).then(pool).flatten() else {
         return task(true);
     };
     let n_helpers = wanted.min(pool.current_num_threads()) - 1;

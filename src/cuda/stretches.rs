@@ -1,18 +1,19 @@
-//! Cuts a recorded program into steps, of which many share their code.
+//! Cuts a recorded program into stretches, of which many share their code.
 //!
 //! A whole filter is too long to unroll, but its updates and predicts differ only in where
-//! they read and write. So a *step* is a *segment* of code with an offset for each load and
-//! store. A value that a later step needs waits in a *slot* of the thread's scratch memory.
+//! they read and write. So a *stretch* is a *segment* of code with an offset for each load and
+//! store. A value that a later stretch needs waits in a *slot* of the thread's scratch memory.
 //! What depends on the parameters alone is computed again wherever it is needed.
 
 use foldhash::HashMap;
 
-use crate::kernel::{Operand, Program};
+use crate::batch::Program;
+use crate::operands::Operand;
 use crate::real::{Real, elementary};
 use crate::tape::{Binary, Id, Op, Tape, Unary};
 
-/// Longer steps are cut, as the assembler's time grows faster than their length.
-const LONGEST_STEP: usize = 1200;
+/// Longer stretches are cut, as the assembler's time grows faster than their length.
+const LONGEST_STRETCH: usize = 1200;
 /// The most lines in all segments, which the assembler takes about a minute for.
 const MOST_LINES: usize = 200_000;
 
@@ -32,16 +33,16 @@ pub enum Line {
     Store(Buffer, Id),
 }
 
-pub struct Step {
+pub struct Stretch {
     pub segment: usize,
     /// For each load and store, the entry within its row, its shared operand or the slots.
     pub offsets: Vec<u32>,
 }
 
 #[derive(Default)]
-pub struct Steps {
+pub struct Stretches {
     pub segments: Vec<Vec<Line>>,
-    pub steps: Vec<Step>,
+    pub stretches: Vec<Stretch>,
     pub n_slots: usize,
 }
 
@@ -54,8 +55,8 @@ fn arithmetic(tape: Tape) -> Option<Tape> {
     Some(Tape::record(tape.n_inputs, |zero, inputs| {
         let mut values = Vec::with_capacity(tape.ops.len());
         for (position, &op) in tape.ops.iter().enumerate() {
-            if tape.steps.binary_search(&position).is_ok() {
-                zero.begin_step();
+            if tape.stretches.binary_search(&position).is_ok() {
+                zero.begin_stretch();
             }
             let value = |id: Id| values[id as usize];
             values.push(match op {
@@ -80,13 +81,13 @@ fn entries(operands: &[Operand]) -> Vec<(usize, u32)> {
     operands.iter().enumerate().flat_map(of).collect()
 }
 
-/// Writes one step after the other.
+/// Writes one stretch after the other.
 struct Writer<'a> {
     tape: &'a Tape,
     inputs: Vec<(usize, u32)>,
-    /// The slots of the values that are waiting for a later step.
+    /// The slots of the values that are waiting for a later stretch.
     slots: HashMap<usize, u32>,
-    /// The lines of this step that hold values of the tape.
+    /// The lines of this stretch that hold values of the tape.
     local: HashMap<usize, Id>,
     lines: Vec<Line>,
     offsets: Vec<u32>,
@@ -133,23 +134,23 @@ impl Writer<'_> {
     }
 }
 
-impl Steps {
+impl Stretches {
     /// None if the program has an operation without a GPU form, or too much code.
     pub fn new(Program { signature, tape }: Program) -> Option<Self> {
         let (tape, inputs) = (arithmetic(tape)?, entries(&signature.inputs));
         let varies = tape.depends_on(|input| signature.inputs[inputs[input].0].per_row);
         let is_kept = |id: usize| varies[id] && !matches!(tape.ops[id], Op::Input(_));
-        let bounds = [&[0], &tape.steps[..], &[tape.ops.len()]].concat();
+        let bounds = [&[0], &tape.stretches[..], &[tape.ops.len()]].concat();
         let spans = bounds.windows(2).map(|span| (span[0]..span[1]).filter(|&id| is_kept(id)));
         let spans: Vec<Vec<usize>> = spans.map(Iterator::collect).collect();
         let parts: Vec<&[usize]> =
-            spans.iter().flat_map(|span| span.chunks(LONGEST_STEP)).collect();
+            spans.iter().flat_map(|span| span.chunks(LONGEST_STRETCH)).collect();
 
         let mut last_reader = vec![0; tape.ops.len()];
-        for (step, part) in parts.iter().enumerate() {
+        for (stretch, part) in parts.iter().enumerate() {
             part.iter()
                 .flat_map(|&id| tape.ops[id].operands())
-                .for_each(|id| last_reader[id] = step);
+                .for_each(|id| last_reader[id] = stretch);
         }
         let (mut result, mut destinations) = (Self::default(), HashMap::<usize, Vec<_>>::default());
         let mut leftovers = Vec::new();
@@ -170,7 +171,7 @@ impl Steps {
             Writer { tape: &tape, inputs, slots, local, lines: vec![], offsets: vec![] };
         let (mut known, mut free, mut expiring) =
             (HashMap::default(), vec![], vec![vec![]; parts.len()]);
-        for (step, part) in parts.iter().enumerate() {
+        for (stretch, part) in parts.iter().enumerate() {
             for &id in *part {
                 let line = writer.line(id);
                 destinations
@@ -178,7 +179,7 @@ impl Steps {
                     .into_iter()
                     .flatten()
                     .for_each(|&place| writer.output(id, place));
-                if last_reader[id] > step {
+                if last_reader[id] > stretch {
                     let slot = free.pop().unwrap_or(result.n_slots as u32);
                     result.n_slots = result.n_slots.max(slot as usize + 1);
                     writer.push(Line::Store(Buffer::Slots, line), Some(slot));
@@ -186,17 +187,17 @@ impl Steps {
                     expiring[last_reader[id]].push(id);
                 }
             }
-            free.extend(expiring[step].iter().filter_map(|id| writer.slots.remove(id)));
-            result.finish_step(&mut writer, &mut known)?;
+            free.extend(expiring[stretch].iter().filter_map(|id| writer.slots.remove(id)));
+            result.finish_stretch(&mut writer, &mut known)?;
         }
-        for part in leftovers.chunks(LONGEST_STEP) {
+        for part in leftovers.chunks(LONGEST_STRETCH) {
             part.iter().for_each(|&(id, place)| writer.output(id, place));
-            result.finish_step(&mut writer, &mut known)?;
+            result.finish_stretch(&mut writer, &mut known)?;
         }
         Some(result)
     }
 
-    fn finish_step(
+    fn finish_stretch(
         &mut self, writer: &mut Writer, known: &mut HashMap<Vec<Line>, usize>,
     ) -> Option<()> {
         writer.local.clear();
@@ -204,7 +205,7 @@ impl Steps {
             self.segments.push(lines.clone());
             self.segments.len() - 1
         });
-        self.steps.push(Step { segment, offsets: std::mem::take(&mut writer.offsets) });
+        self.stretches.push(Stretch { segment, offsets: std::mem::take(&mut writer.offsets) });
         (self.segments.iter().map(Vec::len).sum::<usize>() <= MOST_LINES).then_some(())
     }
 }

@@ -1,7 +1,8 @@
 //! A kernel as a tape: the source of forward-mode and higher derivatives, and of GPU code.
 
-use super::{Kernel, Operand, Signature, width};
+use super::{Kernel, Signature};
 use crate::memory::filled;
+use crate::operands::{Operand, width};
 use crate::real::{Real, enter};
 use crate::tape::Tape;
 use crate::transition::{Plan, Registers};
@@ -77,7 +78,7 @@ impl Program {
                 .iter()
                 .zip(mask)
                 .filter(|(_, keep)| **keep)
-                .map(|(&operand, _)| operand)
+                .map(|(operand, _)| operand.clone())
                 .collect()
         };
         let new_inputs = [inputs.clone(), pick(outputs, given)].concat();
@@ -132,7 +133,7 @@ impl From<&Program> for Recorded {
             let entries = merge(&signature.inputs, entries.split_at(n_varying).into());
             separate(&signature.outputs, &tape.outputs_among(&tape.values(zero, &entries))).concat()
         });
-        let plan = Plan::new(tape, n_varying, width(&signature.outputs, true));
+        let plan = Plan::new(tape.without_proxies(), n_varying, width(&signature.outputs, true));
         Self { signature: signature.clone(), plan }
     }
 }

@@ -1,17 +1,14 @@
 //! Each individual's log-likelihood from residuals, for a filter that runs step by step.
-//!
-//! Inputs: the residuals and their standard deviations, each (n_updates, n_mixtures), the
-//! measurements, then the mixture weights. Output: the log-likelihood.
 
 use serde::Deserialize;
 
-use super::{Kernel, Operand, Signature};
+use crate::batch::{Kernel, Signature};
 use crate::kalman::clipping::Clipping;
-use crate::kalman::likelihood::{Likelihood, Updates};
+use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::Residual;
 use crate::memory::filled;
+use crate::operands::operands;
 use crate::real::{Real, enter};
-use crate::slices::take;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +18,26 @@ pub struct Contributions {
     pub clipping: Clipping,
     #[serde(skip)]
     pub adjoint: bool,
+}
+
+operands! {
+    row Rows(kernel => &Contributions) {
+        residuals: [kernel.n_updates, kernel.n_mixtures],
+        residual_sds: [kernel.n_updates, kernel.n_mixtures],
+        measurements: [kernel.n_updates],
+    }
+}
+
+operands! {
+    shared Params(kernel => &Contributions) {
+        mixture_weights: [kernel.n_mixtures],
+    }
+}
+
+operands! {
+    row Outputs(() => ()) {
+        loglikes: [],
+    }
 }
 
 pub struct Work<T: Real> {
@@ -33,16 +50,16 @@ impl Kernel for Contributions {
     type Work<T: Real> = Work<T>;
 
     fn signature(&self) -> Signature {
-        let table = Operand::row(self.n_updates * self.n_mixtures);
-        let inputs =
-            vec![table, table, Operand::row(self.n_updates), Operand::shared(self.n_mixtures)];
-        Signature { inputs, outputs: vec![Operand::row(1)], cost: 30 * table.width }
+        let inputs = [Rows::operands(self), Params::operands(self)].concat();
+        Signature { inputs, outputs: Outputs::operands(()), cost: 15 * Rows::width(self) }
             .adjoint_if(self.adjoint)
     }
 
     fn prepare<T: Real>(&self, zero: T, weights: &[T::Shared]) -> Work<T> {
+        let mut likelihood = Likelihood::new(zero, self.clipping, self.n_updates, self.n_mixtures);
+        likelihood.set_weights(weights);
         Work {
-            likelihood: Likelihood::new(zero, self.clipping, self.n_updates, weights),
+            likelihood,
             present: filled(zero.less(zero), self.n_updates),
             residuals: filled(
                 Residual { value: zero, precision: zero },
@@ -51,12 +68,11 @@ impl Kernel for Contributions {
         }
     }
 
-    fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], outputs: &mut [T]) {
+    fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], mut outputs: &mut [T]) {
         let (Self { n_mixtures, n_updates, .. }, Work { likelihood, present, residuals }) =
             (*self, work);
-        let width = n_updates * n_mixtures;
-        let [values, sds, measurements] =
-            [width, width, n_updates].map(|count| take(&mut inputs, count));
+        let Rows { residuals: values, residual_sds: sds, measurements } =
+            Rows::take(self, &mut inputs);
         enter!(values[0], {
             for k in 0..n_updates {
                 present[k] = measurements[k].finite();
@@ -67,17 +83,19 @@ impl Kernel for Contributions {
                     residuals[m * n_updates + k] = Residual { value, precision };
                 }
             }
-            outputs[0] = likelihood.forward(Updates { present, residuals });
+            outputs[0] = likelihood.forward(Evidence { present, residuals });
             if !self.adjoint {
                 return;
             }
             likelihood.backward(inputs[0]);
-            outputs[2 * width..].fill(values[0].constant(0.0));
-            for at in 0..width {
+            let bars = Rows::take_mut(self, &mut outputs);
+            bars.measurements.fill(values[0].constant(0.0));
+            for at in 0..n_updates * n_mixtures {
                 let (k, m) = (at / n_mixtures, at % n_mixtures);
                 let bar =
                     residuals[m * n_updates + k].log_density_adjoint(likelihood.density_bar(m, k));
-                (outputs[at], outputs[width + at]) = (bar.value, bar.variance * sds[at] * 2.0);
+                (bars.residuals[at], bars.residual_sds[at]) =
+                    (bar.value, bar.variance * sds[at] * 2.0);
             }
         })
     }

@@ -1,46 +1,26 @@
 //! The extension module `skillmodels_rs._native`.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
+mod boundary;
+mod sample;
 
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::{Error, guarded, panic_message};
-use crate::interrupt::watched;
-use crate::kernel::Spec;
-use crate::runner::{Buffers, Runner};
+use crate::batch::Buffers;
+use crate::decoder::Spec;
+use crate::operands::Operand;
+use crate::runner::Runner;
+use boundary::detached;
 
 /// The system's allocator is slow at SIMD alignment, and took most of a small call.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs `task` without the GIL, until a signal's handler raises an exception, as on Ctrl-C.
-/// A panic becomes an exception that `except Exception` sees.
-fn detached<T: Send>(py: Python, task: impl FnOnce() -> crate::Result<T> + Send) -> PyResult<T> {
-    py.detach(|| {
-        let raised = Rc::new(Cell::new(None));
-        let slot = raised.clone();
-        let should_stop = move || {
-            Python::attach(|py| py.check_signals()).map_err(|error| slot.set(Some(error))).is_err()
-        };
-        let result = catch_unwind(AssertUnwindSafe(|| watched(should_stop, || guarded(task))));
-        raised.take().map_or(Ok(()), Err)?;
-        Ok(result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))??)
-    })
-}
+/// The name, the shape, and whether it is that of each row's entry.
+type Declared = (&'static str, Vec<usize>, bool);
 
-impl From<Error> for PyErr {
-    fn from(error: Error) -> Self {
-        let message = error.to_string();
-        match error {
-            Error::Shape { .. } | Error::Invalid { .. } => PyValueError::new_err(message),
-            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
-            Error::Device(_) | Error::Interrupted => PyRuntimeError::new_err(message),
-        }
-    }
+fn declared(operands: &[Operand]) -> Vec<Declared> {
+    operands.iter().map(|operand| (operand.name, operand.shape.clone(), operand.per_row)).collect()
 }
 
 /// A kernel, built from its JSON description.
@@ -54,6 +34,11 @@ impl PyRunner {
         detached(py, || Spec::build(spec.as_bytes()).map(Self))
     }
 
+    /// The inputs and the outputs.
+    fn signature(&self) -> [Vec<Declared>; 2] {
+        [&self.0.signature().inputs, &self.0.signature().outputs].map(|operands| declared(operands))
+    }
+
     /// Fills `outputs`. All arrays are C-contiguous float64.
     fn run(
         &self, py: Python, n_rows: usize, inputs: Vec<PyReadonlyArrayDyn<f64>>,
@@ -62,7 +47,9 @@ impl PyRunner {
         let inputs = inputs.iter().map(|array| array.as_slice()).collect::<Result<Vec<_>, _>>()?;
         let mut outputs =
             outputs.iter_mut().map(|array| array.as_slice_mut()).collect::<Result<Vec<_>, _>>()?;
-        detached(py, || self.0.run(Buffers { n_rows, inputs: &inputs, outputs: &mut outputs }))
+        detached(py, || {
+            self.0.run(None, Buffers { n_rows, inputs: &inputs, outputs: &mut outputs })
+        })
     }
 
     /// The GPU code, or None if the kernel runs on the CPU even where there is a GPU.
@@ -95,6 +82,7 @@ fn n_threads() -> usize {
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRunner>()?;
+    module.add_class::<sample::PySample>()?;
     module.add_function(wrap_pyfunction!(instruction_set, module)?)?;
     module.add_function(wrap_pyfunction!(n_threads, module)?)?;
     module.add_function(wrap_pyfunction!(device, module)?)?;

@@ -1,16 +1,15 @@
 //! One update over a batch, for factors R of any form and size.
 //!
-//! Inputs: `states`, `upper_chols`, `log_mixture_weights`, `measurements`, `controls`, then
-//! `loadings`, `control_params` and `meas_sd`. Outputs: the first three again, `loglikes`,
-//! and each component's residual and its standard deviation, which are 0 and 1 if missing.
+//! Inputs: a [`Mixture`], the [`Rows`] and the [`Params`]. Outputs: a [`Mixture`] and the [`Outputs`].
 
-use super::{Kernel, Operand, Signature, Sizes};
-use crate::kalman::drained;
+use crate::batch::{Kernel, Signature};
 use crate::kalman::likelihood::{moves_weights, weigh};
+use crate::kalman::mixture::Mixture;
 use crate::kalman::update::general::{General, GeneralBar};
+use crate::kalman::{Sizes, drained};
 use crate::memory::filled;
+use crate::operands::operands;
 use crate::real::{Real, dot, enter, sized};
-use crate::slices::{take, take_mut};
 
 pub struct Update {
     /// `n_observed` is the number of controls.
@@ -18,8 +17,33 @@ pub struct Update {
     pub adjoint: bool,
 }
 
+operands! {
+    row Rows(sizes => Sizes) {
+        log_mixture_weights: [sizes.n_mixtures],
+        measurements: [],
+        controls: [sizes.n_observed],
+    }
+}
+
+operands! {
+    shared Params(sizes => Sizes) {
+        loadings: [sizes.n_latent],
+        control_params: [sizes.n_observed],
+        meas_sd: [],
+    }
+}
+
+operands! {
+    row Outputs(sizes => Sizes) {
+        log_mixture_weights: [sizes.n_mixtures],
+        loglikes: [],
+        /// 0 for a missing measurement, with the sd 1.
+        residuals: [sizes.n_mixtures],
+        residual_sds: [sizes.n_mixtures],
+    }
+}
+
 pub struct Work<T: Real> {
-    /// The loadings, the control parameters and the sd.
     params: Vec<T>,
     params_bar: Vec<T>,
     components: Vec<General<T>>,
@@ -30,7 +54,7 @@ pub struct Work<T: Real> {
 
 /// One row's inputs.
 struct Row<'a, T: Real> {
-    beliefs: &'a [T],
+    beliefs: Mixture<&'a [T]>,
     log_weights: &'a [T],
     present: T::Mask,
     controls: &'a [T],
@@ -41,19 +65,26 @@ impl Update {
     #[inline(never)]
     fn absorb<T: Real>(&self, work: &mut Work<T>, row: &Row<T>, measurement: T) -> T {
         let n = self.sizes.n_latent;
+        let params = Params::take(self.sizes, &mut &work.params[..]);
         sized!(measurement, n, {
             let mut target = measurement;
-            for (&control, &param) in row.controls.iter().zip(&work.params[n..]) {
+            for (&control, &param) in row.controls.iter().zip(params.control_params) {
                 target = control.only_if(row.present).mul_add(-param, target);
             }
             for (m, component) in work.components.iter_mut().enumerate() {
-                let belief = self.sizes.mixture(n).component(row.beliefs, m);
-                let error = (target - dot(belief.state, &work.params)).only_if(row.present);
-                let equation = (&work.params[..], work.params[work.params.len() - 1]);
-                component.forward(n, belief.upper_chol, equation, error, row.present);
+                let belief = row.beliefs.component(n, m);
+                let error = (target - dot(belief.state, params.loadings)).only_if(row.present);
+                component.forward(
+                    n,
+                    belief.upper_chol,
+                    params.loadings,
+                    params.meas_sd[0],
+                    error,
+                    row.present,
+                );
                 work.terms[m] = component
                     .residual
-                    .log_density((component.sd(row.present) / component.unit).ln());
+                    .log_density((component.residual.sd(row.present) / component.unit).ln());
             }
         });
         enter!(measurement, weigh(&mut work.terms, row.log_weights))
@@ -63,18 +94,21 @@ impl Update {
     fn write<T: Real>(
         &self, n: usize, work: &Work<T>, row: &Row<T>, loglike: T, mut outputs: &mut [T],
     ) {
-        let (mixture, present) = (self.sizes.mixture(n), row.present);
-        let [beliefs, log_weights, total, residuals, sds] =
-            [mixture.width(), mixture.n_mixtures, 1, mixture.n_mixtures, mixture.n_mixtures]
-                .map(|count| take_mut(&mut outputs, count));
+        let (mut beliefs, present) = (Mixture::take_mut(self.sizes, &mut outputs), row.present);
+        let Outputs {
+            log_mixture_weights: log_weights,
+            loglikes: total,
+            residuals,
+            residual_sds: sds,
+        } = Outputs::take_mut(self.sizes, &mut outputs);
         total[0] = loglike.only_if(present);
         for (m, component) in work.components.iter().enumerate() {
-            let (old, new) = (mixture.component(row.beliefs, m), mixture.component_mut(beliefs, m));
+            let (old, new) = (row.beliefs.component(n, m), beliefs.component_mut(n, m));
             for j in 0..n {
                 let inverse = component.scales[j].recip();
                 new.state[j] = T::select(
                     present,
-                    component.step[j].mul_add(inverse, old.state[j]),
+                    component.change[j].mul_add(inverse, old.state[j]),
                     old.state[j],
                 );
                 for at in (j..n * n).step_by(n) {
@@ -85,8 +119,11 @@ impl Update {
             log_weights[m] =
                 row.log_weights[m] + work.terms[m].only_if(moves_weights(present, loglike));
             residuals[m] = component.residual.value / component.unit;
-            sds[m] =
-                T::select(present, component.sd(present) / component.unit, loglike.constant(1.0));
+            sds[m] = T::select(
+                present,
+                component.residual.sd(present) / component.unit,
+                loglike.constant(1.0),
+            );
         }
     }
 
@@ -95,14 +132,23 @@ impl Update {
         &self, n: usize, work: &mut Work<T>, row: &Row<T>, loglike: T, mut bars: &[T],
         mut outputs: &mut [T],
     ) {
-        let (mixture, present, zero) = (self.sizes.mixture(n), row.present, loglike.constant(0.0));
-        let n_mixtures = mixture.n_mixtures;
-        let [new_bars, new_weights_bar, total_bar, residuals_bar, sds_bar] =
-            [mixture.width(), n_mixtures, 1, n_mixtures, n_mixtures]
-                .map(|count| take(&mut bars, count));
-        let [old_bars, weights_bar, target_bar] =
-            [mixture.width(), n_mixtures, 1].map(|count| take_mut(&mut outputs, count));
-        let (moves, sd_at) = (moves_weights(present, loglike), work.params.len() - 1);
+        let (sizes, present, zero) = (self.sizes, row.present, loglike.constant(0.0));
+        let (n_mixtures, moves) = (sizes.n_mixtures, moves_weights(present, loglike));
+        let new_bars = Mixture::take(sizes, &mut bars);
+        let Outputs {
+            log_mixture_weights: new_weights_bar,
+            loglikes: total_bar,
+            residuals: residuals_bar,
+            residual_sds: sds_bar,
+        } = Outputs::take(sizes, &mut bars);
+        let mut old_bars = Mixture::take_mut(sizes, &mut outputs);
+        let Rows {
+            log_mixture_weights: weights_bar,
+            measurements: target_bar,
+            controls: controls_bar,
+        } = Rows::take_mut(sizes, &mut outputs);
+        let params = Params::take(sizes, &mut &work.params[..]);
+        let params_bar = Params::take_mut(sizes, &mut &mut work.params_bar[..]);
         let mut loglike_bar = total_bar[0];
         for &bar in new_weights_bar {
             loglike_bar -= bar;
@@ -118,32 +164,31 @@ impl Update {
             }
             let mut residual_bar = component.residual.log_density_adjoint(term_bar);
             residual_bar.value += residuals_bar[m] / unit;
-            residual_bar.variance += sds_bar[m] / (unit * component.sd(present) * 2.0);
-            let (new_bar, old_bar) =
-                (mixture.component(new_bars, m), mixture.component_mut(old_bars, m));
+            residual_bar.variance += sds_bar[m] / (unit * component.residual.sd(present) * 2.0);
+            let (new_bar, old_bar) = (new_bars.component(n, m), old_bars.component_mut(n, m));
             let (noise_bar, error_bar) =
                 component.backward(n, new_bar, residual_bar, present, &mut work.bar);
 
             let (error_bar, state) =
-                ((error_bar * unit).only_if(present), mixture.component(row.beliefs, m).state);
+                ((error_bar * unit).only_if(present), row.beliefs.component(n, m).state);
             target_bar[0] += error_bar;
-            work.params_bar[sd_at] +=
-                (noise_bar * (work.params[sd_at] * unit) * unit * 2.0).only_if(present);
+            params_bar.meas_sd[0] +=
+                (noise_bar * (params.meas_sd[0] * unit) * unit * 2.0).only_if(present);
             for j in 0..n {
                 let (scale, direction_bar) = (component.scales[j], work.bar.loadings[j]);
-                work.params_bar[j] +=
+                params_bar.loadings[j] +=
                     (direction_bar * (unit / scale) - error_bar * state[j]).only_if(present);
-                old_bar.state[j] = error_bar.mul_add(-work.params[j], new_bar.state[j]);
+                old_bar.state[j] = error_bar.mul_add(-params.loadings[j], new_bar.state[j]);
                 for i in 0..n {
-                    let bar = work.bar.stack.columns[j * n + i] * scale;
+                    let bar = work.bar.stack.a(n, n)[(i, j)] * scale;
                     old_bar.upper_chol[i * n + j] =
                         T::select(present, bar, new_bar.upper_chol[i * n + j]);
                 }
             }
         }
         for (l, &control) in row.controls.iter().enumerate() {
-            outputs[l] = -(target_bar[0] * work.params[n + l]);
-            work.params_bar[n + l] -= target_bar[0] * control.only_if(present);
+            controls_bar[l] = -(target_bar[0] * params.control_params[l]);
+            params_bar.control_params[l] -= target_bar[0] * control.only_if(present);
         }
     }
 }
@@ -152,17 +197,10 @@ impl Kernel for Update {
     type Work<T: Real> = Work<T>;
 
     fn signature(&self) -> Signature {
-        let Sizes { n_mixtures, n_latent: n, n_observed: n_controls } = self.sizes;
-        let with_beliefs = |widths: &[usize]| {
-            self.sizes
-                .beliefs()
-                .into_iter()
-                .chain(widths.iter().copied().map(Operand::row))
-                .collect::<Vec<_>>()
-        };
-        let mut inputs = with_beliefs(&[n_mixtures, 1, n_controls]);
-        inputs.extend([n, n_controls, 1].map(Operand::shared));
-        let outputs = with_beliefs(&[n_mixtures, 1, n_mixtures, n_mixtures]);
+        let sizes @ Sizes { n_mixtures, n_latent: n, .. } = self.sizes;
+        let inputs =
+            [Mixture::operands(sizes), Rows::operands(sizes), Params::operands(sizes)].concat();
+        let outputs = [Mixture::operands(sizes), Outputs::operands(sizes)].concat();
         Signature { inputs, outputs, cost: n_mixtures * (n * (n * n + 14 * n + 70) + 150) }
             .adjoint_if(self.adjoint)
     }
@@ -179,10 +217,9 @@ impl Kernel for Update {
     }
 
     fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], outputs: &mut [T]) {
-        let Sizes { n_mixtures, n_latent: n, n_observed: n_controls } = self.sizes;
-        let [beliefs, log_weights, measurement, controls] =
-            [self.sizes.mixture(n).width(), n_mixtures, 1, n_controls]
-                .map(|count| take(&mut inputs, count));
+        let (n, beliefs) = (self.sizes.n_latent, Mixture::take(self.sizes, &mut inputs));
+        let Rows { log_mixture_weights: log_weights, measurements: measurement, controls } =
+            Rows::take(self.sizes, &mut inputs);
         let row = Row {
             beliefs,
             log_weights,

@@ -1,0 +1,71 @@
+//! Per-row inputs that stay the same from call to call, already moved into lanes.
+
+use std::ops::Range;
+
+use ndarray::ArrayView1;
+
+use crate::interrupt;
+use crate::memory::zeros;
+
+/// The entries are (tile, column, lane). Spare lanes of the last tile repeat its last row.
+pub struct Resident {
+    lanes: usize,
+    /// Of each operand.
+    widths: Vec<usize>,
+    entries: Vec<f64>,
+}
+
+/// Consecutive tiles of a [`Resident`].
+#[derive(Clone, Copy)]
+pub struct Tiles<'a> {
+    pub lanes: usize,
+    pub widths: &'a [usize],
+    pub entries: &'a [f64],
+}
+
+impl Resident {
+    /// Takes the rows of all operands' columns in the given `order`.
+    pub fn new(
+        columns: &[ArrayView1<f64>], widths: Vec<usize>, order: &[usize], lanes: usize,
+    ) -> Self {
+        let tile_length = columns.len() * lanes;
+        let mut entries = zeros(order.len().div_ceil(lanes) * tile_length);
+        for (tile, rows) in entries.chunks_mut(tile_length).zip(order.chunks(lanes)) {
+            interrupt::check();
+            for (to, column) in tile.chunks_mut(lanes).zip(columns) {
+                for (lane, entry) in to.iter_mut().enumerate() {
+                    *entry = column[rows[lane.min(rows.len() - 1)]];
+                }
+            }
+        }
+        Self { lanes, widths, entries }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    /// `rows` starts at a tile's first row.
+    pub fn part(&self, rows: Range<usize>) -> Tiles<'_> {
+        let Self { lanes, ref widths, ref entries } = *self;
+        let width: usize = widths.iter().sum();
+        let entries = &entries[rows.start * width..rows.end.next_multiple_of(lanes) * width];
+        Tiles { lanes, widths, entries }
+    }
+}
+
+impl Tiles<'_> {
+    /// Each operand's first rows, row by row.
+    #[cfg(feature = "cuda")]
+    pub fn rows(self, n_rows: usize) -> Vec<Vec<f64>> {
+        let (total, mut first) = (self.widths.iter().sum::<usize>(), 0);
+        let operand = |&width: &usize| {
+            first += width;
+            crate::memory::collected((0..n_rows * width).map(|at| {
+                let (row, column) = (at / width, first - width + at % width);
+                self.entries[(row / self.lanes * total + column) * self.lanes + row % self.lanes]
+            }))
+        };
+        self.widths.iter().map(operand).collect()
+    }
+}

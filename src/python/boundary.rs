@@ -1,0 +1,51 @@
+//! How a call leaves the interpreter and comes back: the GIL, signals, progress and exceptions.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::error::{Error, Result, guarded, panic_message};
+use crate::interrupt::watched;
+
+/// A function that is told, a few times a second, how many units of work a call has done.
+pub type Progress = Option<Py<PyAny>>;
+
+/// Runs `task` without the GIL, until a signal's handler raises an exception, as on Ctrl-C.
+/// A panic becomes an exception that `except Exception` sees.
+pub fn detached<T: Send>(py: Python, task: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    reporting(py, None, task)
+}
+
+/// [`detached`], with reports of its progress.
+pub fn reporting<T: Send>(
+    py: Python, progress: Progress, task: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(|| {
+        let raised = Rc::new(Cell::new(None));
+        let slot = raised.clone();
+        let should_stop = move |done: usize| {
+            let outcome = Python::attach(|py| {
+                py.check_signals()?;
+                progress.as_ref().map_or(Ok(()), |report| report.call1(py, (done,)).map(drop))
+            });
+            outcome.map_err(|error| slot.set(Some(error))).is_err()
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| watched(should_stop, || guarded(task))));
+        raised.take().map_or(Ok(()), Err)?;
+        Ok(result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))??)
+    })
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Shape { .. } | Error::Invalid { .. } => PyValueError::new_err(message),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+            Error::Device(_) | Error::Interrupted => PyRuntimeError::new_err(message),
+        }
+    }
+}
