@@ -143,16 +143,7 @@ impl Base {
                 sizes.check()?;
                 Runner::new(Update { sizes, adjoint })
             }
-            Self::Contributions(kernel) => {
-                kernel.clipping.check()?;
-                let width = kernel.n_updates.saturating_mul(kernel.n_mixtures);
-                require!(
-                    (1..=MAX_WIDTH).contains(&width),
-                    "kernel",
-                    "needs from 1 to {MAX_WIDTH} residuals"
-                );
-                Runner::new(Contributions { adjoint, ..kernel })
-            }
+            Self::Contributions(kernel) => Runner::new(contributions(&kernel, adjoint)?),
             Self::Filter { model, pass } => Runner::new(filter(*model, pass, adjoint)?),
             Self::History { model, report } => {
                 check_forward(true)?;
@@ -160,6 +151,18 @@ impl Base {
             }
         }
     }
+}
+
+fn contributions(kernel: &Contributions, adjoint: bool) -> Result<Contributions> {
+    kernel.clipping.check()?;
+    let width = kernel.n_updates.saturating_mul(kernel.n_mixtures);
+    require!((1..=MAX_WIDTH).contains(&width), "kernel", "needs from 1 to {MAX_WIDTH} residuals");
+    Ok(Contributions { adjoint, ..*kernel })
+}
+
+fn on_dual_numbers(kernel: impl Kernel, given: &[bool]) -> Result<Runner> {
+    check_mask(given, kernel.signature().inputs.len())?;
+    Runner::new(Tangent::new(kernel, given))
 }
 
 fn filter(model: Model, pass: Pass, adjoint: bool) -> Result<FilterPass> {
@@ -194,13 +197,17 @@ impl Spec {
         let Some(first) = spec.derivatives.first() else {
             return spec.base.build(spec.adjoint);
         };
-        // Dual numbers need no recording, so the filter's size does not matter to them.
-        if let (Base::Filter { model, pass }, [Derivative::Tangent { given }]) =
-            (&spec.base, &spec.derivatives[..])
-        {
-            let kernel = filter(*model.clone(), *pass, spec.adjoint)?;
-            check_mask(given, kernel.signature().inputs.len())?;
-            return Runner::new(Tangent::new(kernel, given));
+        // Dual numbers need no recording, so the model's size does not matter to them.
+        if let [Derivative::Tangent { given }] = &spec.derivatives[..] {
+            match &spec.base {
+                Base::Filter { model, pass } if spec.adjoint || *pass != Pass::Values => {
+                    return on_dual_numbers(filter(*model.clone(), *pass, spec.adjoint)?, given);
+                }
+                Base::Contributions(kernel) if spec.adjoint => {
+                    return on_dual_numbers(contributions(kernel, true)?, given);
+                }
+                _ => {}
+            }
         }
         // A first derivative comes from the base's own adjoint, which is right even where
         // the covariance is singular and the chain rule is not.

@@ -15,15 +15,15 @@
 #[cfg(test)]
 extern crate self as skillmodels_rs;
 
-// From the bottom up: a module uses only those above it in this list.
+// From the bottom up: a module uses only those of earlier groups.
 mod error;
+mod slices;
 
 mod interrupt;
 mod matrix;
 mod memory;
 mod operands;
 mod real;
-mod slices;
 
 mod tape;
 mod threads;

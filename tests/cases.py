@@ -119,6 +119,17 @@ def with_transition(spec, **functions):
     return spec.with_transition_functions(current | functions)
 
 
+def with_known_factor(case, name):
+    """If the factor is constant, each predicted covariance is singular."""
+    own = [
+        (kind, t, first, second)
+        for kind, t, first, second in case.params.index
+        if (kind == "initial_cholcovs" and second.startswith(name))
+        or (kind == "shock_sds" and first == name)
+    ]
+    return case.with_values(dict.fromkeys(own, 0))
+
+
 def anchored(spec, outcomes, **settings):
     free = {"free_controls": True, "free_constant": True, "free_loadings": True}
     return spec.with_anchoring(AnchoringSpec(outcomes, **free, **settings))

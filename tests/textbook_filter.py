@@ -24,11 +24,18 @@ class Filtered(NamedTuple):
     """The mean after each augmented period's updates, (n_obs, n)."""
 
 
+class Belief(NamedTuple):
+    mean: np.ndarray
+    cov: np.ndarray
+    weights: np.ndarray
+
+
 def run(spec, data, params, options):
     values = params["value"].to_numpy(float)
     stepped = values + 1j * _STEP * np.eye(len(values))
     table = dict(zip(params.index, stepped.T[:, :, None, None], strict=True))
-    total, states = _Filter(spec, data, table, options).run()
+    total, beliefs = Filter(spec, data, table, options).run()
+    states = {t: (x.weights[..., None] * x.mean).sum(2)[0].real for t, x in enumerate(beliefs)}
     return Filtered(total[0].real, total.imag.T / _STEP, states)
 
 
@@ -60,7 +67,7 @@ def _outer(a, b):
     return a[..., :, None] * b[..., None, :]
 
 
-def _upper_root(cov):
+def upper_root(cov):
     """Cholesky's factor, with a row of zeros for each pivot that vanishes."""
     rows, size = [], np.abs(cov).max(axis=(-2, -1))
     for k in range(cov.shape[-1]):
@@ -96,7 +103,7 @@ def _technology(function, own, c, x):
     return _polynomial(c, x)
 
 
-class _Filter:
+class Filter:
     def __init__(self, spec, data, table, options):
         self.spec, self.data, self.table, self.options = spec, data, table, options
         self.factors = list(spec.factors)
@@ -106,7 +113,7 @@ class _Filter:
         self.corrected = [name for name, f in spec.factors.items() if f.correction]
 
         self.n_obs = len(set(data.index.get_level_values(0)))
-        zeros = np.zeros((len(table), self.n_obs, 1))
+        zeros = np.zeros((len(next(iter(table.values()))), self.n_obs, 1))
         components = [f"mixture_{m}" for m in range(spec.n_mixtures)]
 
         def initial(category, name):
@@ -127,27 +134,28 @@ class _Filter:
     def column(self, name, t):
         return panel(self.data, name, t // self.halves)[:, None]
 
+    def measurements(self, t):
+        return dict.fromkeys(
+            name
+            for factor in self.spec.factors.values()
+            if factor.is_endogenous == t % self.halves
+            for name in factor.measurements[t // self.halves]
+        )
+
     def run(self):
         n_periods = len(self.spec.factors[self.factors[0]].measurements)
-        total, states = 0, {}
+        total, beliefs = 0, []
         for t in range(self.halves * (n_periods - 1) + 1):
             if t:
                 self.predict(t - 1)
-            names = [
-                name
-                for factor in self.spec.factors.values()
-                if factor.is_endogenous == t % self.halves
-                for name in factor.measurements[t // self.halves]
-            ]
-            for name in dict.fromkeys(names):
+            for name in self.measurements(t):
                 total += soft_clipping(self.update(t, name, name), self.options)
-            shares = self.weights[..., None]
-            states[t] = (shares * self.mean).sum(axis=2)[0].real
+            beliefs.append(Belief(self.mean, self.cov, self.weights))
             for factor, outcome in self.outcomes.items():
                 before = self.mean, self.cov
                 total += soft_clipping(self.update(t, f"{outcome}_{factor}", outcome), self.options)
                 self.mean, self.cov = before
-        return total, states
+        return total, beliefs
 
     def update(self, t, name, column):
         betas, loadings = self.block("controls", t, name), self.block("loadings", t, name)
@@ -206,7 +214,7 @@ class _Filter:
             self.mean, spread = centre[0], slopes @ self.cov @ slopes.mT
             shock_sds = shock_sds / self.anchors(t + 1)[0]
         else:
-            offsets = math.sqrt(n + kappa) * np.moveaxis(_upper_root(self.cov), -2, 0)
+            offsets = math.sqrt(n + kappa) * np.moveaxis(upper_root(self.cov), -2, 0)
             moved = self.transition(t, self.mean + np.concatenate([offsets, -offsets]))
             self.mean = (kappa * centre[0] + moved.sum(0) / 2) / (n + kappa)
             squares = [_outer(x - self.mean, x - self.mean).sum(0) for x in (centre, moved)]

@@ -10,13 +10,30 @@ import jax
 import skillmodels
 import skillmodels_rs
 from contenders import gradient_call, maximization_inputs
-from harness import OURS, SKILLMODELS, Call, Options, Race, Target, print_targets
+from harness import (
+    OURS,
+    SKILLMODELS,
+    Call,
+    Options,
+    Race,
+    Target,
+    measure,
+    number,
+    once,
+    print_table,
+    print_targets,
+    progress,
+    verdict,
+)
 from jax.scipy.special import gammaln
 from models import Design
 from skillmodels.common.decorators import register_params
-from workloads import NO_SEEDING, Workload, chs, cnlsy, translog6
+from skillmodels.common.state_ranges import create_state_ranges
+from workloads import NO_SEEDING, WORKLOADS, Workload, ageing, chs, cnlsy, translog6
 
 CLIPPED = replace(NO_SEEDING, clipping_lower_bound=-5.0)
+# In gradients: for each parameter, and apart from building the frames.
+HESSIAN_GOAL, STATES_GOAL = 3, 10
 
 
 @register_params(params=["f0", "f1", "constant"])
@@ -66,6 +83,54 @@ def _cases() -> Iterator[tuple[str, Any]]:
     yield "cnlsy, state extraction", lambda c: partial(_states, c, small)
 
 
+def _hessians(options: Options) -> None:
+    rows = []
+    for name in ["cnlsy"] if options.quick else ["chs", "cnlsy", "linear4", "translog6"]:
+        if not options.selects(f"{name}, Hessian"):
+            continue
+        progress(f"Hessian: {name}")
+        workload = WORKLOADS[name]()
+        inputs, params = maximization_inputs(OURS, workload), workload[2]
+        gradient, hessian = (
+            measure(partial(inputs[key], params), options.budget).seconds
+            for key in ("loglike_and_gradient", "hessian")
+        )
+        cost = hessian / gradient / len(params)
+        goal = verdict(cost <= HESSIAN_GOAL, str(HESSIAN_GOAL))
+        rows.append([name, str(len(params)), number(1e3 * hessian), number(cost), goal])
+    print_table("The Hessian", ["case", "parameters", "ms", "gradients for each", "target"], rows)
+
+
+def _large_states(options: Options) -> None:
+    n_obs = 200 if options.quick else 17_776
+    progress("State extraction: ageing")
+    spec, data, params = workload = ageing(n_obs)
+    gradient = measure(gradient_call(OURS, workload), options.budget).seconds
+    with _swapped(OURS):
+        call = partial(skillmodels.get_individual_states_from_params, spec, data, params)
+        timing = measure(call, options.budget)
+
+    def build_frames() -> None:
+        for table in timing.result.values():
+            create_state_ranges(table["states"].copy(), tuple(spec.factors))
+
+    frames = once(build_frames).seconds
+    cost = (timing.seconds - frames) / gradient
+    times = (number(1e3 * seconds) for seconds in (timing.seconds, frames, gradient))
+    print_table(
+        "State extraction, with its set-up (ms)",
+        ["case", "all", "frames", "one gradient", "the rest in gradients", "target"],
+        [
+            [
+                f"ageing({n_obs})",
+                *times,
+                number(cost),
+                verdict(cost <= STATES_GOAL, str(STATES_GOAL)),
+            ]
+        ],
+    )
+
+
 def run(options: Options) -> None:
     race = Race("Other interfaces and paths", options)
     for case, build in _cases():
@@ -73,3 +138,6 @@ def run(options: Options) -> None:
             race.run(case, {name: build(name) for name in options.contenders(tuned=False)})
     race.print()
     print_targets(race.title, [Target("over skillmodels", race.speedups(SKILLMODELS), 1)])
+    _hessians(options)
+    if options.selects("ageing, state extraction"):
+        _large_states(options)

@@ -15,11 +15,12 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use serde_json::{Value, json};
 
 /// Names that can stand in for each other.
-const NAMES: [&str; 4] = [
+const NAMES: [&str; 5] = [
     "neg abs sqrt exp exp_m1 ln ln_1p tanh exponent power_of_two sin cos atan erf erfc",
-    "add sub mul div max pow less at_most equals with_derivative_of",
+    "add sub mul div max pow less at_most equals with_derivative_of slope_times",
     "values gradient scores adjoint",
-    "sigma_points moments",
+    "sigma_points moments smoother",
+    "filtered smoothed tables",
 ];
 /// Limits, the edges of integer types, and the bits of 1, infinity, NaN and minus zero.
 const EDGES: [u64; 11] = [

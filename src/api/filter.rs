@@ -81,7 +81,7 @@ pub(super) struct Passes {
     pub values: Runner,
     pub gradient: Runner,
     pub scores: Runner,
-    /// The gradient's derivative along a vector of parameters.
+    /// The derivative of `gradient` along a vector of parameters.
     pub curvature: Runner,
     pub filtered: Runner,
     pub smoothed: Runner,
@@ -99,7 +99,7 @@ impl Filter {
                 values: Runner::new(kernel(Pass::Values))?,
                 gradient: Runner::new(kernel(Pass::Gradient))?,
                 scores: Runner::new(kernel(Pass::Scores))?,
-                curvature: Runner::new(Tangent::of_shared(kernel(Pass::Adjoint)))?,
+                curvature: Runner::new(Tangent::of_shared(kernel(Pass::Gradient)))?,
                 filtered: history(Report::Filtered)?,
                 smoothed: history(Report::Smoothed)?,
                 tables: history(Report::Tables)?,

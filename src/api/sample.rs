@@ -55,7 +55,7 @@ pub struct Tables {
 /// thread keeps its scratch memory between calls.
 ///
 /// Arguments and results are in the panel's own order. A *weight* multiplies an individual's
-/// contribution, and must be finite and not negative.
+/// contribution, and must be finite and not negative. A weight of zero removes the individual.
 #[derive(Clone)]
 pub struct Sample {
     passes: Arc<Passes>,
@@ -164,7 +164,9 @@ impl Sample {
                 for (score, weight) in
                     scores.chunks_mut(params.len().max(1)).zip(&weights[rows.clone()])
                 {
-                    score.iter_mut().for_each(|entry| *entry *= weight.sqrt());
+                    score.iter_mut().for_each(|entry| {
+                        *entry = if *weight > 0.0 { *entry * weight.sqrt() } else { 0.0 }
+                    });
                 }
                 dense::add_gram(
                     sum.as_mut(),
@@ -265,7 +267,7 @@ impl Sample {
     pub(super) fn curvature_of(
         &self, params: &[f64], weights: &[f64], direction: &[f64],
     ) -> Result<Vec<f64>> {
-        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(0))
+        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
     }
 
     /// Calls `visit` with ranges of the resident rows, and their scores.

@@ -87,7 +87,7 @@ impl History {
     fn filter<T: Real>(&self, sweep: &mut Sweep<T>, data: Data<&[T]>, states: &mut [T]) {
         let (prepared, Sizes { n_mixtures, n_latent: n, .. }) =
             (&*self.prepared, self.prepared.sizes);
-        sweep.scan(prepared, data);
+        sweep.scan(prepared, data, None);
         for component in 0..n_mixtures {
             for period in 0..prepared.model.periods.len() {
                 let (earlier, rest) =

@@ -97,8 +97,9 @@ pub enum Pass {
     /// Each row's log-likelihood.
     Values,
     /// Also takes [`Weights`]. Each row's log-likelihood, and the gradient of their weighted sum.
+    /// A row of weight zero counts as never measured, so that not even a NaN comes from it.
     Gradient,
-    /// That gradient alone, which makes it the adjoint of `Values`.
+    /// The adjoint of `Values`: that gradient alone, and linear in the weights also at zero.
     #[serde(skip)]
     Adjoint,
     /// Each row's gradient.
@@ -141,10 +142,13 @@ impl Kernel for FilterPass {
         let prepared = &*self.prepared;
         let data = Data::take(prepared, &mut inputs);
         enter!(data.measurements[0], {
-            let reach = sweep.scan(prepared, data);
+            let one = data.measurements[0].constant(1.0);
+            let weight = if let [weight] = *inputs { weight } else { one };
+            let has_no_weight = weight.equals(one.constant(0.0));
+            let left_out = (self.pass == Pass::Gradient).then_some(has_no_weight);
+            let reach = sweep.scan(prepared, data, left_out);
             let value = sweep.forward(prepared, data, reach);
             if self.pass != Pass::Values {
-                let weight = if let [weight] = *inputs { weight } else { value.constant(1.0) };
                 sweep.backward(prepared, data, reach, weight);
             }
             match self.pass {

@@ -122,16 +122,20 @@ impl<T: Real> Sweep<T> {
         self.predicts.set_params(zero, prepared, params);
     }
 
-    /// Finds the measurements that are there.
+    /// Finds the measurements that are there. Individuals who are `left_out` have none.
     #[inline(always)]
-    pub fn scan(&mut self, Prepared { model, .. }: &Prepared, data: Data<&[T]>) -> Reach {
+    pub fn scan(
+        &mut self, Prepared { model, .. }: &Prepared, data: Data<&[T]>, left_out: Option<T::Mask>,
+    ) -> Reach {
         let mut reach = Reach { n_periods: 1, n_updates: model.periods[0].measurements.len() };
         let (zero, mut end) = (data.measurements[0].constant(0.0), data.measurements.len());
         let mut is_active = zero.less(zero);
         for (index, period) in model.periods.iter().enumerate().rev() {
             zero.begin_stretch();
             for k in end - period.measurements.len()..end {
-                self.present[k] = data.measurements[k].finite();
+                let is_finite = data.measurements[k].finite();
+                self.present[k] =
+                    if let Some(out) = left_out { is_finite & !out } else { is_finite };
                 is_active = is_active | self.present[k];
             }
             self.is_active[index] = is_active;

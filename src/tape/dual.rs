@@ -1,5 +1,7 @@
 //! The number type that carries a derivative along. On a hand-written adjoint it gives exact
 //! second derivatives.
+//!
+//! A debug build does not inline it, as one function's frame would overflow a thread's stack.
 
 use std::ops::{Add, AddAssign, Div, Mul, Neg, Sub, SubAssign};
 
@@ -17,7 +19,7 @@ pub struct Dual<T> {
 /// Defines a method from the formulas of its value and its tangent.
 macro_rules! rule {
     ($method:ident($a:ident $(, $b:ident: $type:ty)*) => $value:expr, $tangent:expr) => {
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn $method(self $(, $b: $type)*) -> Self {
             let $a = self;
             Self { value: $value, tangent: $tangent }
@@ -43,7 +45,7 @@ operator!(Mul<f64>, mul(a, b: f64) => a.value * b, a.tangent * b);
 
 impl<T: Real> Div for Dual<T> {
     type Output = Self;
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn div(self, other: Self) -> Self {
         let value = self.value / other.value;
         Self { value, tangent: (-value).mul_add(other.tangent, self.tangent) / other.value }
@@ -56,40 +58,40 @@ impl<T: Real> Neg for Dual<T> {
 }
 
 impl<T: Real> AddAssign for Dual<T> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
 }
 
 impl<T: Real> SubAssign for Dual<T> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn sub_assign(&mut self, other: Self) {
         *self = *self - other;
     }
 }
 
 impl<T: Real> Dual<T> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn still(value: T) -> Self {
         Self { value, tangent: value.constant(0.0) }
     }
 
     /// An operand that does not move adds nothing, even where the slope is infinite.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn if_moving(self, change: T) -> T {
         change.only_if(!self.tangent.equals(change.constant(0.0)))
     }
 
     // For a single number, the tangent and the adjoint are the same product with the slope.
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn unary(self, op: Unary) -> Self {
         let value = op.apply(self.value);
         Self { value, tangent: self.if_moving(unary_adjoint(op, self.value, value, self.tangent)) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn binary(self, op: Binary, other: Self) -> Self {
         let all = [self.value, other.value, op.apply(self.value, other.value)];
         let first = self.if_moving(binary_adjoint(op, true, all, self.tangent));
@@ -100,7 +102,7 @@ impl<T: Real> Dual<T> {
 
 macro_rules! unary {
     ($($method:ident => $op:ident),+) => {
-        $(#[inline(always)]
+        $(#[cfg_attr(not(debug_assertions), inline(always))]
         fn $method(self) -> Self {
             self.unary(Unary::$op)
         })+
@@ -124,53 +126,53 @@ impl<T: Real> Real for Dual<T> {
         a.value.mul_add(b.value, c.value),
         a.value.mul_add(b.tangent, a.tangent.mul_add(b.value, c.tangent)));
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn recip(self) -> Self {
         let value = self.value.recip();
         Self { value, tangent: -(self.tangent * value) * value }
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn shared(self, value: f64) -> Self::Shared {
         Dual::still(self.value.shared(value))
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn less(self, other: Self) -> T::Mask {
         self.value.less(other.value)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn at_most(self, other: Self) -> T::Mask {
         self.value.at_most(other.value)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn equals(self, other: Self) -> T::Mask {
         self.value.equals(other.value)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn select(mask: T::Mask, yes: Self, no: Self) -> Self {
         let value = T::select(mask, yes.value, no.value);
         Self { value, tangent: T::select(mask, yes.tangent, no.tangent) }
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn any(mask: T::Mask) -> bool {
         T::any(mask)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn special(self, function: Special) -> Self {
         self.unary(Unary::Special(function))
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn powf(self, power: Self) -> Self {
         self.binary(Binary::Pow, power)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn max(self, other: Self) -> Self {
         self.binary(Binary::Max, other)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         self.value.enter(body)
     }
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn begin_stretch(self) {
         self.value.begin_stretch();
     }

@@ -104,7 +104,7 @@ fn a_second_derivative_at_a_dropped_pivot_is_right_or_nan() {
     let (adjoint, operands) = (kernel("linear", true, &[]), &values.signature().inputs);
     let (mut x, v) = (random(rng, operands, N_ROWS), random(rng, operands, N_ROWS));
     x[1].iter_mut().skip(1).step_by(3).for_each(|entry| *entry = 0.0);
-    x[3][1] = 0.0;
+    x[operands.iter().position(|operand| operand.name == "shock_sds").unwrap()][1] = 0.0;
     // R̄ is 2 R times a matrix of ones, so it is linear in R.
     let cotangents = |outputs: Arrays, of_mean: f64| {
         let rows = ArrayView2::from_shape((outputs[1].len() / 3, 3), &outputs[1]).unwrap();

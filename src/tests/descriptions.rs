@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::common::assert_refused;
-use super::{build, description, description_names, edited, random};
+use super::{WITHOUT_ADJOINT, build, description, description_names, edited, random};
 use crate::batch::Buffers;
 use crate::decoder::Spec;
 use crate::fuzzing::build_and_run;
@@ -42,6 +42,8 @@ fn bad_sizes_are_refused() {
         ("linear", "linear"),
         ("unscented", "unscented"),
         ("moments", "unscented_part"),
+        ("smoother", "unscented_part"),
+        ("summary", "summary"),
         ("update", "update"),
     ] {
         let check = |field, value, cause| {
@@ -117,6 +119,10 @@ fn bad_derivatives_are_refused() {
         json!([{"tangent": {"given": [true]}}]),
         json!([{"adjoint": {"given": [true], "wanted": [true]}}]),
     );
+    for name in WITHOUT_ADJOINT {
+        assert_edit_refused(name, "/adjoint", json!(true), "has no adjoint");
+        assert_edit_refused(name, "/derivatives", tangent.clone(), "has no adjoint");
+    }
     assert_edit_refused("linear", "/derivatives", tangent.clone(), "one flag for each");
     assert_edit_refused("update_hessian", "/derivatives", tangent.clone(), "one flag for each");
     assert_edit_refused("update_hessian", "/derivatives", adjoint.clone(), "one flag for each");

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::common::models::{ACTIVE_CLIPPING, DISTANT_CLIPPING, FilterProblem};
 use super::common::predicts::Kind;
 use super::common::{assert_close, beliefs};
-use super::{Arrays, build, description, description_names, random, run_with};
+use super::{Arrays, WITHOUT_ADJOINT, build, description, description_names, random, run_with};
 use crate::cpu::InstructionSet;
 use crate::filter::{FilterPass, Pass, Prepared};
 use crate::kalman::predict::Form;
@@ -45,8 +45,9 @@ fn random_inputs(runner: &Runner) -> Arrays {
 fn each_kind_of_kernel_agrees_at_each_row_count() {
     for name in description_names() {
         let mut description = description(&name);
-        let is_base = description["derivatives"] == serde_json::json!([]);
-        for _ in 0..1 + usize::from(is_base) {
+        let has_adjoint = description["derivatives"] == serde_json::json!([])
+            && !WITHOUT_ADJOINT.contains(&name.as_str());
+        for _ in 0..1 + usize::from(has_adjoint) {
             let runner = build(&description).unwrap();
             let case = format!("{name}, adjoint: {}", description["adjoint"]);
             assert_all_agree(&runner, &random_inputs(&runner), &ROW_COUNTS, &case);

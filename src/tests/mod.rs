@@ -5,6 +5,7 @@ mod common;
 mod derivatives;
 mod descriptions;
 mod instruction_sets;
+mod layers;
 mod tape_operations;
 
 use std::path::PathBuf;
@@ -20,6 +21,8 @@ use crate::runner::Runner;
 
 /// The buffers of a kernel's inputs or outputs.
 type Arrays = Vec<Vec<f64>>;
+
+const WITHOUT_ADJOINT: [&str; 4] = ["linear_history", "unscented_history", "smoother", "summary"];
 
 /// Valid descriptions, which are also the fuzzer's seeds.
 fn folder() -> PathBuf {

@@ -61,7 +61,7 @@ fn assert_operation(op: Op, point: Point, value: f64, gradient: Point) {
             outputs: vec![Operand::new(["x", "x_bar"], vec![1], true)],
             cost: 1,
         },
-        tape: Tape { n_inputs: 3, ops, outputs: vec![3], steps: vec![] },
+        tape: Tape { n_inputs: 3, ops, outputs: vec![3], stretches: vec![] },
     };
     let [forward, reverse] = [&program, &program.adjoint(&[true], &[true])]
         .map(|program| Runner::new(Recorded::from(program)).unwrap());

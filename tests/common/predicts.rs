@@ -95,7 +95,7 @@ impl PredictProblem {
         }
     }
 
-    fn unscented<R>(&self, call: impl FnOnce(Predict, Unscented) -> R) -> R {
+    fn unscented<'a, R>(&'a self, call: impl FnOnce(Predict<'a>, Unscented) -> R) -> R {
         let params = self.coefficients.flatten();
         let unscented = Unscented {
             transition: &self.transition,

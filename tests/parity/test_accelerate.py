@@ -108,13 +108,16 @@ def test_functions_keep_the_mode_that_built_them(mode):
         assert mode(ours(CASE)) == "likelihood"
 
 
-def test_our_function_has_skillmodels_parameters_and_mesh():
+def test_our_function_has_skillmodels_parameters_and_two_more():
     def parameters(function):
         found = inspect.signature(function).parameters.values()
         return [(p.name, p.kind, p.default) for p in found]
 
-    mesh = "mesh", inspect.Parameter.KEYWORD_ONLY, None
-    assert parameters(skillmodels_rs.get_maximization_inputs) == [*parameters(imported_early), mesh]
+    more = [(name, inspect.Parameter.KEYWORD_ONLY, None) for name in ("weights", "mesh")]
+    assert parameters(skillmodels_rs.get_maximization_inputs) == [
+        *parameters(imported_early),
+        *more,
+    ]
 
 
 @each_entry
@@ -122,7 +125,7 @@ def test_template_and_constraints_are_skillmodels(entry):
     case = cases.small(n_obs=200).with_options(start_params_strategy="spearman")
     fixed = case.params.iloc[[-1, -4]]
     actual, expected = (f(case, split_dataset=3, fixed_params=fixed) for f in (entry, theirs))
-    assert actual.keys() == {*expected, "scores"}
+    assert actual.keys() == {*expected, "scores", "hessian"}
     pd.testing.assert_frame_equal(actual["params_template"], expected["params_template"])
     described = [
         [(type(c), getattr(c, "loc", None), getattr(c, "value", None)) for c in x["constraints"]]

@@ -237,5 +237,5 @@ def test_state_extraction_passes_on_its_options():
         inputs = individual_states.get_maximization_inputs(
             model_spec=case.spec, data=case.data, chs_options=case.options
         )
-    assert_close(inputs["loglikeobs"](case.params), case.textbook.contributions)
-    assert inputs["params_template"]["value"].isna().any()
+    states = inputs["debug_loglike"](case.params)["filtered_states"][["f0", "f1"]]
+    assert_close(states.to_numpy(), np.concatenate(list(case.textbook.states.values())))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import cases
 import numpy as np
+import pandas as pd
 import pytest
 import workloads
 from checks import assert_close
@@ -19,6 +20,8 @@ from entries import (
     with_our_predict,
 )
 from models import Design
+from skillmodels.common.process_model import process_model
+from skillmodels_rs._skillmodels import predict
 
 BUILT_IN = (
     "linear",
@@ -107,6 +110,15 @@ def test_random_model_against_skillmodels(seed):
     case = random_case(seed)
     actual, expected = (value_and_gradient(entry(case), case.params) for entry in (ours, theirs))
     assert_same_likelihood(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_table_of_updates_is_that_of_skillmodels(seed):
+    spec = random_case(seed).spec
+    spec = cases.unmeasured(spec, 1, [None, ["f0"]][seed % 3 % 2]) if seed >= 8 else spec
+    pd.testing.assert_frame_equal(
+        predict.process(spec).update_info, process_model(spec).update_info
+    )
 
 
 def test_unfused_model_with_a_control_function():

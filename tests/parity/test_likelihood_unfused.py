@@ -1,5 +1,7 @@
 """The filter for transitions that cannot be fused: leavers, its history and its size."""
 
+from types import SimpleNamespace
+
 import cases
 import jax
 import jax.numpy as jnp
@@ -7,10 +9,10 @@ import numpy as np
 import pytest
 import skillmodels_rs
 from checks import assert_close, kernels, quick_jit
-from entries import ours, quick_compiles, theirs
+from entries import each_path, ours, quick_compiles, theirs
 from models import Design
 from skillmodels.common.decorators import register_params
-from skillmodels_rs._filter import stepwise
+from skillmodels_rs._filter import reports, stepwise
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
 BODIES = {
@@ -86,13 +88,14 @@ def test_predict_is_skipped_once_all_have_left():
         assert_close(gradient, expected[[0, 3]].sum(axis=0), 1e-9)
 
 
-def test_history_is_that_of_skillmodels():
-    case = cases.small("unfused", n_mixtures=2, n_observed=1, n_controls=1, attrition=0.3)
+@each_path
+def test_history_is_that_of_skillmodels(path):
+    case = cases.small(path, n_mixtures=2, n_observed=1, n_controls=1, attrition=0.3)
     case = case.with_spec(cases.anchored(cases.unmeasured(case.spec, 1, ["f1"]), {"f0": "outcome"}))
     likelihood = Likelihood(case.spec, case.data, case.options)
     model, rows = likelihood.model, likelihood.panel.arrays()
-    found = quick_jit(lambda *x: stepwise.history(model, *x))(rows, case.vector)
     with quick_compiles():
+        found = SimpleNamespace(**reports.run(model, rows, case.vector, "tables"))
         tables = theirs(case)["debug_loglike"](case.params)
 
     def column(table, *names):
@@ -108,7 +111,6 @@ def test_history_is_that_of_skillmodels():
     is_missing = np.isnan(rows.measurements)
     assert (found.residuals[is_missing] == 0).all()
     assert (found.residual_sds[is_missing] == 1).all()
-    assert_close(found.period_states, found.states[:, last])
     # Period 0 ends with its anchor, whose residual has the variance λ² P₀₀ + σ².
     loadings, sd = (case.vector[x[last[0]]] for x in (model.loadings[:, 0], model.meas_sds))
     variances = (found.upper_chols[:, 0, :, 0, 0] * loadings) ** 2 + sd**2

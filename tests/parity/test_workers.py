@@ -3,6 +3,7 @@
 import os
 
 import cases
+import numpy as np
 import pytest
 from checks import assert_close
 from child_process import run_python
@@ -154,7 +155,7 @@ def test_set_up_after_a_fork_works_or_recommends_spawn():
     """
     working = ["linear", "fused", "accelerated", "spearman"]
     refused = ["amn", "unfused", "mesh", "control function", "its predict"]
-    refused += ["predict only", "states", "make_loglikeobs", "compare", "untested"]
+    refused += ["predict only", "make_loglikeobs", "compare", "untested"]
     case = cases.small("linear", 100, n_observed=1)
     given = (
         (case.spec, case.data, case.params, case.options),
@@ -162,9 +163,11 @@ def test_set_up_after_a_fork_works_or_recommends_spawn():
         cases.with_transition(case.spec, f0=cases.ranked),
         cases.endogenous(case.spec, corrected=True),
     )
-    for results in run_python(script.replace("NAMES", repr(working + refused)), given):
+    for results in run_python(script.replace("NAMES", repr([*working, "states", *refused])), given):
         for name in working:
             assert_close(results[name], float(case.textbook.contributions.sum()))
+        states = results["states"]["unanchored_states"]["states"][["f0", "f1"]]
+        assert_close(states.to_numpy(), np.concatenate(list(case.textbook.states.values())))
         assert [name for name in refused if "spawn" not in str(results[name])] == []
 
 

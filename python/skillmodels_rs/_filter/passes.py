@@ -23,8 +23,8 @@ _SCORE_BATCH = 1024
 class _Values(Kernel):
     """The contributions, and their derivatives.
 
-    The gradient, and any kernel's tangent, are single passes. Symmetry turns the other second
-    derivatives into such passes, which is far cheaper than to record them.
+    The gradient, the scores and their tangents are single passes. Symmetry turns the other first
+    and second derivatives into such passes, which is far cheaper than to record them.
     """
 
     def adjoint(self, wanted: Mask) -> Kernel:
@@ -47,14 +47,17 @@ class _Values(Kernel):
 
     def tangent(self, given: Mask) -> Kernel:
         kernel = super().tangent(given)
-        if self.is_own_adjoint or len(self.derivatives) != 1:
+        if self.is_own_adjoint or len(self.derivatives) > 1:
             return kernel
+        scores = _kernel(json.loads(self.base)["filter"]["model"], "scores")
+        if not self.derivatives:
+            # Unlike dual numbers, the scores are right at a singular covariance.
+            return replace(kernel, stepwise=lambda *x: [_dispatch.run(scores, x[:-1])[0] @ x[-1]])
 
         def composed(*operands: Any) -> list[Any]:
             point, (direction, *tangents) = operands[: _N_DATA + 1], operands[_N_DATA + 1 :]
             total = 0
             if given[_N_DATA]:
-                scores = _kernel(json.loads(self.base)["filter"]["model"], "scores")
                 total += (
                     _dispatch.run(scores.tangent(_PARAMS), [*point, tangents[0]])[0] @ direction
                 )
@@ -77,6 +80,11 @@ def _kernel(model: Any, name: str) -> Kernel:
     return Kernel.of("filter", base, n_data=_N_DATA + 2)
 
 
+def _without_weightless(data: Data, weights: Any) -> Data:
+    """Even a NaN contribution must not count at a weight of zero."""
+    return data._replace(measurements=jnp.where(weights[:, None] == 0, jnp.nan, data.measurements))
+
+
 class Passes:
     """Fused if the model can be, and otherwise step by step."""
 
@@ -95,14 +103,16 @@ class Passes:
         return stepwise.contributions(self.model, data, params)
 
     def gradient(self, data: Data, params: Any, weights: Any) -> list[Any]:
-        """The values, and the gradient of their weighted sum."""
+        """The values, and the gradient of their weighted sum, as in `src/filter/mod.rs`."""
         if self.model.is_fused:
             return _dispatch.run(self.kernels["gradient"], [*data, params, weights])
+        data = _without_weightless(data, weights)
         values, pull_back = jax.vjp(lambda x: self.values(data, x), params)
         return [values, *pull_back(weights)]
 
     def curvature(self, data: Data, params: Any, weights: Any, direction: Any) -> Any:
         """That gradient's derivative in a direction."""
+        data = _without_weightless(data, weights)
         gradient = jax.grad(lambda x: jnp.vdot(weights, self.values(data, x)))
         return jax.jvp(gradient, (params,), (direction,))[1]
 

@@ -55,13 +55,13 @@ def contributions(model: Model, data: Data, params: Any) -> jax.Array:
 
 def report(model: Model, name: str, data: Data, params: Any) -> dict[str, Any]:
     """As in `src/filter/history.rs`. Those who have left are predicted to the end."""
-    found = _filter(model, data, params, jnp.full(len(data.measurements), model.n_periods))
+    first = jnp.log(_with_fixed(params)[model.weights])
+    found = _filter(model, data, params, first, jnp.full(len(data.measurements), model.n_periods))
     if name == "tables":
-        return found._asdict()
+        return {key: x for key, x in found._asdict().items() if key != "period_states"}
     states, upper_chols = (x.swapaxes(0, 1) for x in (found.period_states, found.upper_chols))
     if name == "smoothed":
         states, upper_chols = _smoothed(model, data, params, (states, upper_chols))
-    first = jnp.log(_with_fixed(params)[model.weights])
     log_weights = jnp.insert(found.log_mixture_weights, 0, first, axis=1).swapaxes(0, 1)
     seen = [
         len(model.periods) if name == "smoothed" else _n_seen(model, t)
@@ -154,7 +154,9 @@ def _with_fixed(params: Any) -> jax.Array:
 
 
 def _contributions(model: Model, data: Data, params: jax.Array) -> Any:
-    found = _filter(model, data, params, _last_periods(model, data))
+    # The last kernel follows the weights itself, and has derivatives where one is zero.
+    unused = jnp.zeros(len(model.weights))
+    found = _filter(model, data, params, unused, _last_periods(model, data))
     sizes = {"n_updates": len(model.periods), "n_mixtures": len(model.weights)}
     return _dispatch.call(
         Kernel.of(
@@ -202,7 +204,9 @@ def _update(controls: jax.Array, before: Any, given: Any) -> tuple[Any, Any]:
     return (new["states"], upper_chols, new["log_mixture_weights"]), new
 
 
-def _filter(model: Model, data: Data, params: Any, last_periods: jax.Array) -> History:
+def _filter(
+    model: Model, data: Data, params: Any, log_weights: jax.Array, last_periods: jax.Array
+) -> History:
     """Each individual is predicted up to their entry of `last_periods`."""
     values, n_obs = _with_fixed(params), len(data.measurements)
     # Each period gets as many updates as the fullest, padded with missing measurements.
@@ -230,8 +234,6 @@ def _filter(model: Model, data: Data, params: Any, last_periods: jax.Array) -> H
         after, results = lax.scan(partial(_update, controls), (*beliefs, carried[2]), own_updates)
         return after, (results, after[:2])
 
-    # The likelihood follows the weights itself, and has a derivative where one is zero.
-    log_weights = jnp.log(lax.stop_gradient(values[model.weights]))
     start = values[model.states], values[model.upper_chols], log_weights
     _, (by_update, by_period) = lax.scan(
         run_period,
