@@ -19,6 +19,8 @@ _CLOSE_ENOUGH = 0.01
 _MOST_STEPS = 8
 _DAMPINGS = 1e-14, 1e-4, 1e-2, 1.0, 100.0
 _NUDGE = 1e-6
+_REACH = 3
+_N_DRAWS = 24
 
 
 class Task(NamedTuple):
@@ -89,7 +91,10 @@ def _general_ces(slopes: Floats, level: float, inputs: Floats) -> Floats:
 
 
 def _candidates(equation: Equation, period: int, task: Task, guess: Guess) -> Iterator[Floats]:
-    """Coefficients to start from. Users mostly name a slope after its input."""
+    """Coefficients to start from, or rows of them to choose among.
+
+    Users mostly name a slope after its input.
+    """
     weights = task.weights[:, equation.factor]
     inputs, targets = (
         task.inputs[weights.argmax()],
@@ -106,11 +111,16 @@ def _candidates(equation: Equation, period: int, task: Task, guess: Guess) -> It
     if period:
         yield guess[equation.positions[period - 1]]
         return
+    # A coefficient may be a share, or a rate per unit of an input.
     small = 0.5 / np.hypot(means, sds).max()
-    for other in small, 1.0:
-        yield np.array([named.get(label, other) for label in equation.labels])
-    for value in 1 / len(slopes), -small:
-        yield np.full(len(equation.labels), value)
+    yield np.array([named.get(label, small) for label in equation.labels])
+    rng = np.random.default_rng(0)
+    for kept in named, {}:
+        draws = rng.choice(
+            [0.5, 1 / len(slopes), 1, small, -small], (_N_DRAWS, len(equation.labels))
+        )
+        values = np.array([kept.get(label, np.nan) for label in equation.labels])
+        yield np.where(np.isnan(values), draws, values)
 
 
 class _Problem:
@@ -123,11 +133,14 @@ class _Problem:
         self.coeffs = coefficients(model, period, guess)
         self.factors = [equation.factor for equation in equations]
         self.known = self.table([guess[equation.positions[period]] for equation in equations])
-        self.points = np.concatenate(task.inputs)
-        self.targets = np.concatenate(task.targets)[:, self.factors].T
+        near, targets = np.concatenate(task.inputs), np.concatenate(task.targets)
+        # Points further out have no weight, but the function must be finite there.
+        far = _REACH * task.inputs[0] - (_REACH - 1) * task.inputs[0].mean(axis=0)
+        self.points, padding = np.vstack([near, far]), ((0, 0), (0, len(far)))
+        self.targets = np.pad(targets[:, self.factors].T, padding)
         n_points = task.inputs.shape[1]
         weights = task.weights / (task.weights.sum(axis=0) * task.variances * n_points)
-        self.roots = np.sqrt(weights).repeat(n_points, axis=0)[:, self.factors].T
+        self.roots = np.pad(np.sqrt(weights).repeat(n_points, axis=0)[:, self.factors].T, padding)
 
     def table(self, rows: list[Floats]) -> Floats:
         width = max(map(len, rows))
@@ -143,9 +156,18 @@ class _Problem:
         gaps: Floats = (self.targets - values[:, self.factors].T) * self.roots
         return gaps
 
+    def screen(self, choices: list[Floats]) -> Floats:
+        """The table of each equation's best row."""
+        rows = [np.atleast_2d(own) for own in choices]
+        tables = np.array(
+            [self.table([own[k % len(own)] for own in rows]) for k in range(max(map(len, rows)))]
+        )
+        tables = np.where(np.isnan(self.known), tables, self.known)
+        best = np.argmin([_losses(self.gaps(x)) for x in tables], axis=0) if len(tables) > 1 else 0
+        return tables[best, np.arange(len(rows))]
+
     def descend(self, table: Floats, is_wanted: Mask) -> tuple[Floats, Floats]:
         """Marquardt's steps for the wanted equations. Returns the table and its losses."""
-        table = np.where(np.isnan(self.known), table, self.known)
         gaps = self.gaps(table)
         is_active = is_wanted & np.isfinite(_losses(gaps))
         for _ in range(_MOST_STEPS):
@@ -198,7 +220,7 @@ def fit(model: Model, equations: list[Equation], period: int, task: Task, guess:
         if not is_wanted.any():
             break
         starts = [old if row is None else row for row, old in zip(rows, best, strict=True)]
-        table, new_losses = problem.descend(problem.table(starts), is_wanted)
+        table, new_losses = problem.descend(problem.screen(starts), is_wanted)
         is_better = is_wanted & ((new_losses < losses) | np.isinf(losses))
         best[is_better], losses[is_better] = table[is_better], new_losses[is_better]
     for equation, row in zip(equations, best, strict=True):

@@ -32,6 +32,9 @@ class Guess:
         values = self[positions]
         return np.where(np.isnan(values), default, values)
 
+    def is_tied(self, positions: Positions) -> Mask:
+        return np.bincount(self.classes)[self.classes[positions]] > 1
+
     def copy(self) -> Self:
         other = copy.copy(self)
         other._values = self._values.copy()

@@ -132,9 +132,10 @@ def pinned_locations(model: Model, moments: Moments, standard: Standard, guess: 
     shares = guess.get(model.weights, 1 / len(model.weights))
     means = np.where(is_initial, shares @ guess[model.states], means)
     # A known intercept locates the one factor of its update that has no mean yet.
+    trial = guess.copy()
     while True:
         is_wanted = is_loaded & np.isnan(means[model.periods])
-        rest = _intercepts(model, moments, np.nan_to_num(means), guess) - guess[constants]
+        rest = _intercepts(model, moments, np.nan_to_num(means), guess) - trial[constants]
         is_alone = is_wanted.sum(axis=1, keepdims=True) == 1
         found = _pooled(model, standard, ratio(rest[:, None], loadings), weights * is_wanted)
         alone = _pooled(
@@ -150,12 +151,16 @@ def pinned_locations(model: Model, moments: Moments, standard: Standard, guess: 
             continue
         means[is_new] = alone[is_new]
         intercepts = _intercepts(model, moments, means, guess)
-        guess.propose(constants, np.where(counts, intercepts, np.nan), counts)
+        trial.propose(constants, np.where(counts, intercepts, np.nan), counts)
 
     is_pinned = ~np.isnan(means) & standard.is_measured
     means = _carried(means, np.zeros(n))
     anchors = model.anchoring_constants[:, :n]
-    is_pinned |= np.isnan(guess[anchors])
+    # Controls far from zero, like a year of birth, make an intercept a poor guide to the mean.
+    is_vague = moments.controls.leverages > 4 + 0.003 * counts
+    updates, factors = np.nonzero(is_loaded & is_vague[:, None])
+    is_pinned[model.periods[updates], factors] = False
+    is_pinned |= np.isnan(guess[anchors]) & ~np.isin(anchors, constants[is_vague])
     intercepts = _intercepts(model, moments, means, guess)
     guess.propose(constants, np.where(np.isin(constants, anchors), intercepts, np.nan), counts)
     return Locations(means, is_pinned)
@@ -164,12 +169,15 @@ def pinned_locations(model: Model, moments: Moments, standard: Standard, guess: 
 def fit_errors(
     model: Model, moments: Moments, standard: Standard, scales: Floats, means: Floats, guess: Guess
 ) -> None:
-    """The intercepts and sds. An sd also covers what given and tied values fail to fit."""
+    """The controls and sds. An sd also covers what given and tied values fail to fit."""
     counts, constants = _counts(model, moments), model.controls[:, 0]
     intercepts, sds = _intercepts(model, moments, means, guess), moments.sds[: len(counts)]
     guess.propose(constants, intercepts, counts)
     misfits = guess[model.loadings] * scales[model.periods] - standard.loadings * sds[:, None]
-    misfit = (misfits**2).sum(axis=1) + (guess[constants] - intercepts) ** 2
+    effects, directions, leverages = moments.controls
+    gaps = intercepts - guess[constants]
+    guess.propose(model.controls[:, 1:], effects + directions * (gaps / (1 + leverages))[:, None])
+    misfit = (misfits**2).sum(axis=1) + gaps**2 / (1 + leverages)
     guess.propose(model.meas_sds, np.sqrt(standard.uniqueness * sds**2 + misfit), counts)
 
 

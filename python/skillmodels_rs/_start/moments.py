@@ -12,6 +12,20 @@ _PLENTY = 4000
 _ENOUGH_FOR_A_MEASUREMENT = 400
 
 
+class Controls(NamedTuple):
+    """The regression of each update on the controls other than the constant.
+
+    With x̄ the mean and Σ the covariance of those whose effects are its own to choose, an intercept
+    that must fall by 1 moves them by Σ⁻¹ x̄ / (1 + L), where L = x̄ᵀ Σ⁻¹ x̄.
+    """
+
+    effects: Floats
+    directions: Floats
+    """Σ⁻¹ x̄."""
+    leverages: Floats
+    """L."""
+
+
 class Moments(NamedTuple):
     """The variables are the updates net of their controls, then each period's observed factors."""
 
@@ -21,6 +35,7 @@ class Moments(NamedTuple):
     correlations: Floats
     counts: Floats
     """The individuals behind each correlation; none for a variable that does not vary."""
+    controls: Controls
 
 
 def _spread(rows: Positions, most: int) -> Positions:
@@ -51,12 +66,14 @@ def _centre(values: Floats, is_seen: Mask) -> tuple[Floats, Floats]:
 
 def _remove_controls(
     model: Model, values: Floats, is_seen: Mask, controls: Floats, guess: Guess
-) -> None:
+) -> Controls:
     """Regresses each update on its open controls, and subtracts all but the constant's effect.
 
     `controls` is (n_periods, n_controls − 1, n_obs).
     """
     positions, size = model.controls[:, 1:], controls.shape[1]
+    if not size:
+        return Controls(np.zeros(positions.shape), np.zeros(positions.shape), np.zeros(len(values)))
     periods = [slice(own.start, own.stop) for own in map(model.updates, range(len(controls)))]
     centres, sds = _centre(controls, np.isfinite(controls))
     units = ratio(1.0, sds)
@@ -78,19 +95,25 @@ def _remove_controls(
     targets = (
         products[:, 1:] - averages * products[:, :1] - (covariances @ known[..., None])[..., 0]
     )
-    is_open = np.isnan(guess[positions]) & (counts > size + 2)
-    covariances *= is_open[:, :, None] & is_open[:, None, :]
-    covariances += 1e-7 * (counts[..., None] + 1) * np.eye(size)
-    slopes = np.linalg.solve(covariances, (targets * is_open)[..., None])[..., 0]
-    guess.propose(positions, slopes * units[model.periods], counts * (sds[model.periods] > 0))
+    varies = (sds[model.periods] > 0) & (counts > size + 2)
+    is_open, units = np.isnan(guess[positions]) & varies, units[model.periods]
 
+    def solve(right: Floats, is_used: Mask) -> Floats:
+        left = covariances * (is_used[:, :, None] & is_used[:, None, :])
+        left += 1e-7 * (counts[..., None] + 1) * np.eye(size)
+        return np.linalg.solve(left, (right * is_used)[..., None])[..., 0]
+
+    pooled = guess.copy()
+    pooled.propose(positions, solve(targets, is_open) * units, counts * varies)
+    effects = pooled[positions]
     for own, x, centre in zip(periods, controls, centres, strict=False):
-        effects = guess[positions[own]]
-        values[own] -= np.dot(effects, x + centre[:, None])
+        values[own] -= np.dot(effects[own], x + centre[:, None])
+    levels = averages + centres[model.periods] * units
+    directions = solve(levels * counts, is_open & ~guess.is_tied(positions))
+    return Controls(effects, directions * units, (directions * levels).sum(axis=1))
 
 
 def measure(model: Model, data: Data, guess: Guess) -> Moments:
-    """Also proposes the effects of the controls."""
     measurements, controls, observed = (np.moveaxis(np.asarray(x), 0, -1) for x in data)
     if measurements.shape[1] > _PLENTY:
         rows = _subsample(measurements)
@@ -102,12 +125,11 @@ def measure(model: Model, data: Data, guess: Guess) -> Moments:
         [measurements, observed[: model.n_periods - 1].reshape(-1, n_obs)], dtype=np.float64
     )
     is_seen = np.isfinite(values)
-    if controls.shape[1] > 1:
-        others = np.array(controls[: model.n_periods, 1:], np.float64, order="C")
-        _remove_controls(model, values[:n_updates], is_seen[:n_updates], others, guess)
+    others = np.array(controls[: model.n_periods, 1:], np.float64, order="C")
+    removed = _remove_controls(model, values[:n_updates], is_seen[:n_updates], others, guess)
     means, sds = _centre(values, is_seen)
     seen = is_seen.astype(np.float32)
     counts = (seen @ seen.T) * np.outer(sds > 0, sds > 0).astype(np.float64)
     sds = np.where(sds > 0, sds, 1.0)
     correlations = ratio(values @ values.T, counts * np.outer(sds, sds))
-    return Moments(means, sds, correlations.clip(-1, 1), counts)
+    return Moments(means, sds, correlations.clip(-1, 1), counts, removed)

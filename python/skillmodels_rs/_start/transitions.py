@@ -16,7 +16,8 @@ from skillmodels_rs._start.terms import Equation
 
 _MOST_EXPLAINED = 0.98
 # The exponent of a CES, per sd of its inputs. The function has no value at zero.
-_CURVATURE = -0.2
+_USUAL_CURVATURE = -0.2
+_CURVATURES = 0.1, 1.5
 _SMALLEST_SHARE = 0.01
 
 
@@ -72,6 +73,16 @@ def _anchored(
     return _Anchored(means * factors + guess[model.anchoring_constants], scales * factors)
 
 
+def _place_loose_factors(
+    model: Model, equations: list[Equation], at: _Anchored, is_pinned: Mask, guess: Guess
+) -> None:
+    """A factor that is never located stays put, and beside the others if a CES compares them."""
+    (loose,) = np.nonzero(~is_pinned.any(axis=0) & np.isnan(guess[model.states]).all(axis=0))
+    compared = [equation.factor for equation in equations if equation.has_shares]
+    firm = [j for j in (*compared, *range(is_pinned.shape[1])) if j not in loose]
+    at.means[:, loose] = at.means[0, [*firm, *compared][0] if compared else loose]
+
+
 def _slopes(
     equation: Equation, regressions: Regressions, at: _Anchored, is_pinned: Mask, guess: Guess
 ) -> Floats:
@@ -92,7 +103,9 @@ def _slopes(
 
     levels = np.column_stack([at.means[:-1], np.ones(len(own))])
     best = np.column_stack([own, at.means[1:, j] - (own * at.means[:-1]).sum(axis=1)])
-    grams = levels[:, :, None] * levels[:, None, :] * is_pinned[1:, j, None, None]
+    # The exponent of a CES takes care of its mean.
+    has_level = is_pinned[1:, j] & (not equation.has_shares)
+    grams = levels[:, :, None] * levels[:, None, :] * has_level[:, None, None]
     grams[:, :-1, :-1] += regressions.inputs * scales[:, :, None] * scales[:, None, :]
     grams /= at.scales[1:, j, None, None] ** 2
     known = np.nan_to_num(known)
@@ -129,7 +142,21 @@ def _fit_built_in(
     spreads = np.hypot(at.scales[:-1], at.means[:-1] - at.means[:-1, j, None])
     floors = _SMALLEST_SHARE * np.minimum(np.abs(at.scales[1:, j, None]) / spreads, 1)
     guess.propose_shares(positions[:, :n_all], np.maximum(slopes, floors), weights)
-    guess.propose(positions[:, n_all], _CURVATURE / spreads.max(axis=1), weights[:, 0])
+
+    # The mean of a CES exceeds that of γᵀx by about φ/2 times the mean of Σ γᵢ (xᵢ − γᵀx)².
+    shares, exponents, unit = guess[positions[:, :n_all]], positions[:, n_all], spreads.max(axis=1)
+    centres, loads = (shares * at.means[:-1]).sum(axis=1), shares * at.scales[:-1]
+    dispersions = (shares * (at.scales[:-1] ** 2 + (at.means[:-1] - centres[:, None]) ** 2)).sum(
+        axis=1
+    )
+    dispersions -= np.einsum("ti,tij,tj->t", loads, regressions.inputs, loads)
+    excess = at.means[1:, j] - centres - guess[equation.constants]
+    is_telling = is_pinned[:-1, j] & is_pinned[1:, j] & (dispersions > 0.01 * unit**2)
+    pooled = guess.copy()
+    pooled.propose(exponents, ratio(2 * excess, dispersions * is_telling, np.nan), weights[:, 0])
+    curvatures = pooled.get(exponents, _USUAL_CURVATURE / unit) * unit
+    curvatures = np.copysign(np.abs(curvatures).clip(*_CURVATURES), curvatures)
+    guess.propose(exponents, curvatures / unit, weights[:, 0])
 
 
 def fit(
@@ -144,6 +171,7 @@ def fit(
     """Proposes the coefficients and the shocks' sds, and returns the means, not anchored."""
     n, is_pinned = scales.shape[1], locations.is_pinned
     at = _anchored(model, regressions, scales, locations.means, guess)
+    _place_loose_factors(model, equations, at, is_pinned, guess)
     constants = np.full(model.shock_sds.shape, ZERO)
     for equation in equations:
         constants[:, equation.factor] = equation.constants
