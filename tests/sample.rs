@@ -131,10 +131,10 @@ fn tables_add_up_to_the_contributions_and_the_filtered_states() {
         let loglikes = sample.loglikes(params).unwrap();
         assert_close(&tables.loglikes.sum_axis(Axis(1)), &loglikes, 1e-12, &case);
         let shares = tables.log_mixture_weights.slice(s![.., -1, ..]).exp();
-        assert_close(&filtered.probabilities.slice(s![.., -1, ..]), &shares, 1e-12, &case);
+        assert_close(filtered.probabilities.slice(s![.., -1, ..]), &shares, 1e-12, &case);
         let weighted = &tables.states.slice(s![.., -1, .., ..]) * &shares.insert_axis(Axis(2));
         let means = filtered.means.slice(s![.., -1, ..]);
-        assert_close(&means, &weighted.sum_axis(Axis(1)), 1e-12, &case);
+        assert_close(means, &weighted.sum_axis(Axis(1)), 1e-12, &case);
     }
 }
 

@@ -85,7 +85,7 @@ def _cases() -> Iterator[tuple[str, Any]]:
 
 def _hessians(options: Options) -> None:
     rows = []
-    for name in ["cnlsy"] if options.quick else ["chs", "cnlsy", "linear4", "translog6"]:
+    for name in ["cnlsy"] if options.quick else ["chs", "cnlsy", "linear4"]:
         if not options.selects(f"{name}, Hessian"):
             continue
         progress(f"Hessian: {name}")

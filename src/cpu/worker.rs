@@ -18,9 +18,12 @@ const INTERRUPT_COST: usize = 2_000_000;
 /// How many workers a thread keeps between calls. A fit takes turns with three passes.
 const KEPT_WORKERS: usize = 4;
 
+/// A kernel's token, and its worker.
+type Kept = (Weak<()>, Box<dyn Any>);
+
 thread_local! {
     /// Each with the token of its kernel. The latest is last.
-    static KEPT: RefCell<Vec<(Weak<()>, Box<dyn Any>)>> = RefCell::default();
+    static KEPT: RefCell<Vec<Kept>> = RefCell::default();
 }
 
 pub struct Chunk<'a> {

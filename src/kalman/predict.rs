@@ -58,6 +58,7 @@ impl Form {
 }
 
 /// A predict with its parameters.
+#[allow(clippy::large_enum_variant, reason = "the predictors of one model are all of one kind")]
 pub enum Predictor<T: Real> {
     Linear(Linear<T>),
     Unscented(Unscented<T>),

@@ -24,8 +24,8 @@ pub enum Part {
     SigmaPoints,
     /// From the [`Values`] to a [`Mixture`].
     Moments,
-    /// From a filtered [`Mixture`], its [`Values`] and the [`Next`] period's smoothed one, to this
-    /// period's. It has no adjoint.
+    /// From a filtered [`Mixture`], its [`Values`] and the smoothed [`NextMixture`], to this
+    /// period's smoothed one. It has no adjoint.
     Smoother,
 }
 
@@ -42,7 +42,7 @@ operands! {
 }
 
 operands! {
-    row Next(sizes => Sizes) {
+    row NextMixture(sizes => Sizes) {
         next_states: [sizes.n_mixtures, sizes.n_latent],
         next_upper_chols: [sizes.n_mixtures, sizes.n_latent, sizes.n_latent],
     }
@@ -121,7 +121,7 @@ impl UnscentedPart {
         outputs.copy_from_slice(crate::slices::take(&mut inputs, Mixture::width(sizes)));
         let mut beliefs = Mixture::take_mut(sizes, &mut outputs);
         let (Values { values }, next) =
-            (Values::take(sizes, &mut inputs), Next::take(sizes, &mut inputs));
+            (Values::take(sizes, &mut inputs), NextMixture::take(sizes, &mut inputs));
         let next = Mixture { states: next.next_states, upper_chols: next.next_upper_chols };
         for (m, values) in values.chunks(n * p).enumerate() {
             moments.forward((n, p), values, &mut smoother.mean, stack);
@@ -142,7 +142,9 @@ impl Kernel for UnscentedPart {
                 (vec![beliefs, Observed::operands(sizes)], Points::operands(sizes))
             }
             Part::Moments => (vec![values], beliefs),
-            Part::Smoother => (vec![beliefs.clone(), values, Next::operands(sizes)], beliefs),
+            Part::Smoother => {
+                (vec![beliefs.clone(), values, NextMixture::operands(sizes)], beliefs)
+            }
         };
         let inputs = [rows.concat(), Params::operands(sizes)].concat();
         Signature { inputs, outputs, cost: n_mixtures * sizes.n_points() * n * (n + 12) }
