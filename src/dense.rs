@@ -86,3 +86,23 @@ pub fn weighted_sum(values: &[f64], weights: &[f64]) -> f64 {
     }
     sums.iter().sum()
 }
+
+/// The lower triangle of `diag(scales) · matrix · diag(scales)`. An entry that is not finite, or
+/// whose scale is zero, becomes zero.
+pub fn scaled_lower(matrix: MatRef<f64>, scales: &[f64]) -> Mat<f64> {
+    let mut scaled = zeros(scales.len(), scales.len());
+    for (j, column) in matrix.col_iter().enumerate() {
+        let entries = scaled.col_as_slice_mut(j).iter_mut().zip(column.iter()).zip(scales);
+        for ((to, from), scale) in entries.skip(j) {
+            let entry = from * scale * scales[j];
+            *to = if entry.is_finite() { entry } else { 0.0 };
+        }
+    }
+    scaled
+}
+
+/// The rows and the columns at these positions.
+pub fn select(matrix: MatRef<f64>, positions: &[usize]) -> Mat<f64> {
+    memory::expect(8 * positions.len().pow(2));
+    Mat::from_fn(positions.len(), positions.len(), |i, j| matrix[(positions[i], positions[j])])
+}

@@ -3,12 +3,12 @@
 //! Long loops call [`check`]. On the thread that made the call, that now and then asks the
 //! caller whether to go on. Its helpers learn the answer from a shared flag.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, halt};
+use crate::error::{Error, Result, guarded, halt};
 
 /// The time between two questions to the caller.
 pub const INTERVAL: Duration = Duration::from_millis(100);
@@ -35,6 +35,7 @@ struct Watch {
 
 thread_local! {
     static WATCH: RefCell<Watch> = RefCell::default();
+    static IS_UNCOUNTED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Puts the outer call's watch back, also when a call unwinds.
@@ -67,9 +68,17 @@ impl Flag {
 
 /// Counts a unit of work.
 pub fn advance() {
-    if let Flag(Some(flag)) = Flag::of_this_thread() {
+    if let (Flag(Some(flag)), false) = (Flag::of_this_thread(), IS_UNCOUNTED.get()) {
         flag.done.fetch_add(1, Ordering::Relaxed);
     }
+}
+
+/// Runs a task that is itself one unit of work, without counting its own.
+pub fn uncounted<T>(task: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = IS_UNCOUNTED.replace(true);
+    let result = guarded(task);
+    IS_UNCOUNTED.set(outer);
+    result
 }
 
 /// Halts if the call has been stopped.

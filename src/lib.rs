@@ -41,6 +41,7 @@ mod filter;
 mod steps;
 
 mod device;
+mod fit;
 
 mod runner;
 
@@ -60,6 +61,7 @@ mod tests;
 
 pub use api::*;
 pub use error::{Error, Result};
+pub use fit::{Clusters, Constraints, Method, Outcome, Standing};
 pub use kalman::MAX_LATENT_FACTORS;
 pub use real::{Real, Special};
 pub use tape::{MAX_TAPE_LENGTH, Symbol};

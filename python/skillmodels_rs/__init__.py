@@ -1,11 +1,13 @@
 """A fast square-root Kalman filter for skillmodels. Start with `accelerate`."""
 
-from skillmodels_rs._comparison import Comparison, SkillmodelsDiffersWarning
+from skillmodels_rs._bootstrap import Bootstrap
+from skillmodels_rs._comparison import Comparison
 from skillmodels_rs._info import info
 from skillmodels_rs._linear import linear_predict
 from skillmodels_rs._models import (
     accelerate,
     compare,
+    fit,
     get_maximization_inputs,
     make_loglikeobs,
     make_predict,
@@ -13,13 +15,17 @@ from skillmodels_rs._models import (
 from skillmodels_rs._native import VERSION as __version__
 from skillmodels_rs._unscented import unscented_predict
 from skillmodels_rs._update import kalman_update
+from skillmodels_rs._warnings import FitWarning, SkillmodelsDiffersWarning
 
 __all__ = [
+    "Bootstrap",
     "Comparison",
+    "FitWarning",
     "SkillmodelsDiffersWarning",
     "__version__",
     "accelerate",
     "compare",
+    "fit",
     "get_maximization_inputs",
     "info",
     "kalman_update",

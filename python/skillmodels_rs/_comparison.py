@@ -1,13 +1,9 @@
-"""How users learn of differences from skillmodels: a warning, and the report of `compare`."""
+"""The report of `compare`."""
 
 from dataclasses import dataclass
 
 _VALUE_TOLERANCE = 1e-10
 _GRADIENT_TOLERANCE = 1e-8
-
-
-class SkillmodelsDiffersWarning(UserWarning):
-    """skillmodels gives another result for this input, and its result is wrong."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike
     from skillmodels import CHSEstimationOptions, ModelSpec
 
+    from skillmodels_rs._skillmodels.result import FitResult
 
-def accelerate(predict_only: bool = False) -> AbstractContextManager[None]:
-    """Make skillmodels' CHS estimator use our filter, from now on.
+
+def accelerate(
+    predict_only: bool = False, *, filter_only: bool = False
+) -> AbstractContextManager[None]:
+    """Make skillmodels' CHS estimator use our filter and our fit, from now on.
 
     In a `with` statement, the swap ends with the block. Functions that were built during
     it stay accelerated, and others never are. The swap also holds in the work that joblib,
@@ -25,12 +29,16 @@ def accelerate(predict_only: bool = False) -> AbstractContextManager[None]:
 
     Args:
         predict_only: Swap only the predict step, and keep the rest of skillmodels' filter.
+        filter_only: Keep skillmodels' start values, optimiser and standard errors.
     """
-    if not isinstance(predict_only, bool):
-        raise TypeError("`predict_only` must be True or False.")
+    for name, flag in {"predict_only": predict_only, "filter_only": filter_only}.items():
+        if not isinstance(flag, bool):
+            raise TypeError(f"`{name}` must be True or False.")
+    if predict_only and filter_only:
+        raise ValueError("`predict_only` and `filter_only` cannot both be True.")
     from skillmodels_rs import _modes, _workers  # noqa: F401
 
-    return _modes.Token("predict" if predict_only else "likelihood")
+    return _modes.Token("predict" if predict_only else "filter" if filter_only else "fit")
 
 
 def make_predict(model_spec: ModelSpec) -> Callable[..., tuple[Any, Any]]:
@@ -80,6 +88,57 @@ def get_maximization_inputs(
         fixed_params=fixed_params,
         weights=weights,
         mesh=mesh,
+    )
+
+
+def fit(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    *,
+    chs_options: CHSEstimationOptions | None = None,
+    start_params: pd.DataFrame | None = None,
+    fixed_params: pd.DataFrame | None = None,
+    constraints: list[Any] | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    n_starts: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    mesh: Mesh | None = None,
+) -> FitResult:
+    """Maximise the likelihood. The result offers errors, the bootstrap and the states.
+
+    Args:
+        model_spec: The model.
+        data: The panel, indexed by individual and period.
+        chs_options: skillmodels' options.
+        start_params: Start values in the column "value", for any of the parameters. Bounds in
+            "lower_bound" and "upper_bound" hold.
+        fixed_params: Parameters to hold at the values in the column "value".
+        constraints: optimagic's constraints, beyond the model's own.
+        weights: A column of sampling weights, constant within an individual.
+        cluster: A column that labels the clusters, constant within an individual.
+        n_starts: How many searches to run. By default one, or a few for a mixture.
+        seed: For the starts.
+        progress: Whether to show progress bars. By default they appear after two seconds, in a
+            terminal or a notebook.
+        mesh: Devices to spread the individuals over.
+    """
+    from skillmodels_rs._skillmodels import result
+
+    return result.fit(
+        model_spec,
+        data,
+        chs_options,
+        start_params,
+        fixed_params,
+        constraints,
+        weights,
+        cluster,
+        n_starts,
+        seed,
+        progress,
+        mesh,
     )
 
 

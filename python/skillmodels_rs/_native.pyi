@@ -32,6 +32,38 @@ class Sample:
     def scores(self, params: _Array) -> _Array: ...
     def hessian(self, params: _Array, weights: _Array | None, progress: _Progress) -> _Array: ...
 
+class Problem:
+    def __init__(
+        self,
+        sample: object,
+        equal: Sequence[Sequence[int]],
+        linear: Sequence[tuple[Any, ...]],
+        general_ces: Sequence[Sequence[int]],
+        weights: _Array | None,
+    ) -> None: ...
+    def search(
+        self,
+        starts: _Array,
+        progress: _Progress,
+        *,
+        max_passes: int | None = None,
+        rough: float | None = None,
+    ) -> list[Fit]: ...
+
+class Fit:
+    params: _Array
+    loglike: float
+    outcome: str
+    is_maximum: bool
+    n_passes: int
+    n_free: int
+    def n_identified(self) -> int: ...
+    def standings(self) -> list[int]: ...
+    def covariance(
+        self, method: str, design: tuple[Any, ...] | None, progress: _Progress
+    ) -> _Array: ...
+    def refit(self, counts: _Array, progress: _Progress) -> tuple[_Array, list[bool]]: ...
+
 def device() -> str: ...
 def instruction_set() -> str: ...
 def n_threads() -> int: ...

@@ -11,6 +11,7 @@ use crate::error::{Result, guarded};
 use crate::filter::history::{History, Report};
 use crate::filter::model::Model;
 use crate::filter::{Data, FilterPass, Pass, Prepared};
+use crate::fit::Structure;
 use crate::runner::Runner;
 
 /// The data of all individuals, in any memory layout.
@@ -78,6 +79,7 @@ pub struct Filter {
 
 pub(super) struct Passes {
     pub prepared: Arc<Prepared>,
+    pub structure: Structure,
     pub values: Runner,
     pub gradient: Runner,
     pub scores: Runner,
@@ -96,6 +98,7 @@ impl Filter {
             let kernel = |pass| FilterPass { prepared: prepared.clone(), pass };
             let history = |report| Runner::new(History::new(prepared.clone(), report));
             let passes = Passes {
+                structure: Structure::of(&prepared.model),
                 values: Runner::new(kernel(Pass::Values))?,
                 gradient: Runner::new(kernel(Pass::Gradient))?,
                 scores: Runner::new(kernel(Pass::Scores))?,

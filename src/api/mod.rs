@@ -2,6 +2,7 @@
 
 mod call;
 mod filter;
+mod fit;
 mod predict;
 mod sample;
 mod update;
@@ -12,6 +13,7 @@ use crate::kalman::Sizes;
 use crate::kalman::mixture::Mixture;
 use call::Outputs;
 pub use filter::{Filter, Panel};
+pub use fit::Fit;
 pub use predict::*;
 pub use sample::{Sample, States, Tables};
 pub use update::*;

@@ -12,6 +12,7 @@ use crate::batch::{Buffers, Resident};
 use crate::cpu::InstructionSet;
 use crate::error::{Result, check_shape, guarded, require};
 use crate::filter::{Data, N_DATA, history};
+use crate::fit::{Objective, Structure, Visitor};
 use crate::memory::{collected, filled, zeros};
 use crate::runner::Runner;
 use crate::{dense, interrupt, threads};
@@ -124,7 +125,7 @@ impl Sample {
     ) -> Result<(f64, Array1<f64>)> {
         self.check_params(params)?;
         guarded(|| {
-            let (value, gradient) = self.gradient_of(&flat(params), &self.sorted(weights)?)?;
+            let (value, gradient) = self.gradient(&flat(params), &self.sorted(weights)?)?;
             Ok((value, gradient.into()))
         })
     }
@@ -160,7 +161,7 @@ impl Sample {
         self.check_params(params)?;
         self.square(|mut sum| {
             let weights = self.sorted(weights)?;
-            self.visit_scores(&flat(params), |rows, scores| {
+            Objective::scores(self, &flat(params), &mut |rows, scores| {
                 for (score, weight) in
                     scores.chunks_mut(params.len().max(1)).zip(&weights[rows.clone()])
                 {
@@ -188,7 +189,7 @@ impl Sample {
             let columns = threads::each(params.len(), |j| {
                 let mut direction = zeros(params.len());
                 direction[j] = 1.0;
-                self.curvature_of(&params, &weights, &direction).inspect(|_| interrupt::advance())
+                self.curvature(&params, &weights, &direction).inspect(|_| interrupt::advance())
             })?;
             for (j, column) in columns.iter().enumerate() {
                 hessian.as_mut().col_mut(j).copy_from(faer::ColRef::from_slice(column));
@@ -242,7 +243,7 @@ impl Sample {
     }
 
     /// The weights of the resident rows.
-    pub(super) fn sorted(&self, weights: Option<ArrayView1<f64>>) -> Result<Vec<f64>> {
+    fn sorted(&self, weights: Option<ArrayView1<f64>>) -> Result<Vec<f64>> {
         let Some(weights) = weights else { return Ok(filled(1.0, self.n_obs())) };
         check_shape("weights", weights.shape(), &[self.n_obs()])?;
         let is_valid = weights.iter().all(|weight| (0.0..f64::INFINITY).contains(weight));
@@ -252,29 +253,6 @@ impl Sample {
 
     fn run(&self, runner: &Runner, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
         runner.outputs(self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
-    }
-
-    /// With the weights of the resident rows.
-    pub(super) fn gradient_of(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {
-        let [values, gradient] = self
-            .run(&self.passes.gradient, &[params, weights])?
-            .try_into()
-            .expect("it has two outputs");
-        Ok((dense::weighted_sum(&values, weights), gradient))
-    }
-
-    /// The Hessian times `direction`, with the weights of the resident rows.
-    pub(super) fn curvature_of(
-        &self, params: &[f64], weights: &[f64], direction: &[f64],
-    ) -> Result<Vec<f64>> {
-        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
-    }
-
-    /// Calls `visit` with ranges of the resident rows, and their scores.
-    pub(super) fn visit_scores(
-        &self, params: &[f64], mut visit: impl FnMut(Range<usize>, &mut [f64]),
-    ) -> Result<()> {
-        self.visit_slabs(&self.passes.scores, params, |rows, outputs| visit(rows, outputs[0]))
     }
 
     fn visit_slabs(
@@ -324,5 +302,33 @@ impl Sample {
             })?;
             Ok(Outputs::new(operands, self.n_obs(), all))
         })
+    }
+}
+
+impl Objective for Sample {
+    fn order(&self) -> &[usize] {
+        &self.order
+    }
+
+    fn structure(&self) -> &Structure {
+        &self.passes.structure
+    }
+
+    fn is_parallel(&self) -> bool {
+        true
+    }
+
+    fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {
+        let outputs = self.run(&self.passes.gradient, &[params, weights])?;
+        let [values, gradient] = outputs.try_into().expect("it has two outputs");
+        Ok((dense::weighted_sum(&values, weights), gradient))
+    }
+
+    fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
+        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
+    }
+
+    fn scores(&self, params: &[f64], visit: Visitor) -> Result<()> {
+        self.visit_slabs(&self.passes.scores, params, |rows, outputs| visit(rows, outputs[0]))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -12,6 +11,19 @@ use crate::interrupt::watched;
 
 /// A function that is told, a few times a second, how many units of work a call has done.
 pub type Progress = Option<Py<PyAny>>;
+
+thread_local! {
+    /// The exception for which this thread's call is ending.
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+/// Runs Python code on the thread of a [`detached`] call, which then raises any exception again.
+pub fn callback<T>(code: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+    Python::attach(code).map_err(|error| {
+        RAISED.set(Some(error));
+        Error::Interrupted
+    })
+}
 
 /// Runs `task` without the GIL, until a signal's handler raises an exception, as on Ctrl-C.
 /// A panic becomes an exception that `except Exception` sees.
@@ -24,17 +36,13 @@ pub fn reporting<T: Send>(
     py: Python, progress: Progress, task: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     py.detach(|| {
-        let raised = Rc::new(Cell::new(None));
-        let slot = raised.clone();
         let should_stop = move |done: usize| {
-            let outcome = Python::attach(|py| {
-                py.check_signals()?;
-                progress.as_ref().map_or(Ok(()), |report| report.call1(py, (done,)).map(drop))
-            });
-            outcome.map_err(|error| slot.set(Some(error))).is_err()
+            let report =
+                |py: Python| progress.as_ref().map_or(Ok(()), |to| to.call1(py, (done,)).map(drop));
+            callback(|py| py.check_signals().and_then(|()| report(py))).is_err()
         };
         let result = catch_unwind(AssertUnwindSafe(|| watched(should_stop, || guarded(task))));
-        raised.take().map_or(Ok(()), Err)?;
+        RAISED.take().map_or(Ok(()), Err)?;
         Ok(result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))??)
     })
 }

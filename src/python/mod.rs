@@ -1,6 +1,7 @@
 //! The extension module `skillmodels_rs._native`.
 
 mod boundary;
+mod fit;
 mod sample;
 
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
@@ -83,6 +84,8 @@ fn n_threads() -> usize {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRunner>()?;
     module.add_class::<sample::PySample>()?;
+    module.add_class::<fit::PyProblem>()?;
+    module.add_class::<fit::PyFit>()?;
     module.add_function(wrap_pyfunction!(instruction_set, module)?)?;
     module.add_function(wrap_pyfunction!(n_threads, module)?)?;
     module.add_function(wrap_pyfunction!(device, module)?)?;

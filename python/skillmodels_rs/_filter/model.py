@@ -90,6 +90,14 @@ class Model:
             }
         else:
             return None
+        return self._described(dynamics)
+
+    @property
+    def outline(self) -> str:
+        """The description without the transition, which says what each parameter does."""
+        return self._described({"linear": {"is_constant": self.dynamics.is_constant}})
+
+    def _described(self, dynamics: Any) -> str:
         description = {
             "n_params": self.n_params,
             "n_controls": self.controls.shape[1],

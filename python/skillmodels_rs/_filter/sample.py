@@ -55,7 +55,7 @@ class InJax:
     def __init__(self, model: Model, data: Data, mesh: Mesh | None, device: Any) -> None:
         _dispatch.require_x64()
         _dispatch.require_jax()
-        self._mesh, self._device, passes = mesh, device, Passes(model)
+        self._model, self._mesh, self._device, passes = model, mesh, device, Passes(model)
         n_obs, n_shards = len(data.measurements), 1 if mesh is None else mesh.size
         # A tile stops after its last measurement, so leavers should share tiles. Dealing
         # the rows out in turn gives each shard the same work.
@@ -75,6 +75,9 @@ class InJax:
         self._curvature = self._compiled(
             lambda rows, x: ((), passes.curvature(rows[0], x[0], rows[1], x[1]))
         )
+
+    def outline(self) -> tuple[str, int]:
+        return self._model.outline, len(self._places)
 
     def loglikes(self, params: Vector) -> Vector:
         return self._in_own_order(self._values((self._data,), self._placed(params))[0])

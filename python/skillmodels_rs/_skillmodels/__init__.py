@@ -7,7 +7,7 @@ from pathlib import Path
 
 import skillmodels
 
-from skillmodels_rs._comparison import SkillmodelsDiffersWarning
+from skillmodels_rs._warnings import SkillmodelsDiffersWarning
 
 TESTED_VERSIONS = frozenset({"0.1.2"})
 ADVICE = "Upgrade skillmodels-rs, or install skillmodels 0.1.2."

@@ -1,47 +1,117 @@
-"""estimagic's `estimate_ml`, without the costs that dominate once the filter is fast."""
+"""`estimate_chs` with our start values, optimiser and standard errors."""
 
-import contextlib
-import inspect
 from dataclasses import replace
 from typing import Any
 
-import estimagic
-import numpy as np
-from threadpoolctl import threadpool_limits
+import pandas as pd
+from optimagic import OptimizeResult
+from skillmodels import CHSEstimationOptions, CHSEstimationResult, ModelSpec
+from skillmodels.common import identification
 
+from skillmodels_rs import _native
+from skillmodels_rs._fit import progress
+from skillmodels_rs._fit.verdict import Verdict
+from skillmodels_rs._skillmodels import inference, inputs, other_optimizers, warn
 from skillmodels_rs._skillmodels.likelihood import Likelihood
+from skillmodels_rs._skillmodels.task import Task
+from skillmodels_rs._warnings import FitWarning
 
-_JACOBIAN_OPTIONS = frozenset({"jacobian", "jacobian_numdiff_options", "numdiff_options"})
-
-
-def _without_needless_frames(result: Any) -> Any:
-    """Standard errors convert 10,000 draws to flat vectors. optimagic also builds a DataFrame
-    of each and drops it, which takes longer than a whole fit."""
-    convert = result._converter.params_from_internal
-    parts = inspect.getclosurevars(convert).nonlocals
-    scale, space = parts["scale_converter"], parts["space_converter"]
-
-    # A local function is pickled whole, so a stored result opens without this package.
-    def from_internal(x: Any, return_type: str = "tree") -> Any:
-        if return_type == "flat":
-            return space.params_from_internal(scale.params_from_internal(x))
-        return convert(x, return_type)
-
-    x = result._internal_estimates.values
-    if not np.array_equal(from_internal(x, "flat"), convert(x, "flat")):
-        return result
-    converter = replace(result._converter, params_from_internal=from_internal)
-    return replace(result, _converter=converter)
+# Those on numerical or closed-form derivatives have no effect, as ours are exact.
+_ML_OPTIONS = frozenset(
+    [
+        "design_info",
+        "logging",
+        "log_options",
+        "numdiff_options",
+        "jacobian",
+        "jacobian_kwargs",
+        "jacobian_numdiff_options",
+        "hessian",
+        "hessian_kwargs",
+        "hessian_numdiff_options",
+    ]
+)
 
 
-def estimate_ml(*, loglike: Any, **arguments: Any) -> Any:
-    likelihood = getattr(loglike, "__self__", None)
-    if isinstance(likelihood, Likelihood) and not _JACOBIAN_OPTIONS & arguments.keys():
-        arguments["jacobian"] = likelihood.scores
-    # After each of the optimiser's small products, BLAS threads spin on the filter's cores.
-    with threadpool_limits(1, user_api="blas"):
-        result = estimagic.estimate_ml(loglike=loglike, **arguments)
-    # The shortcut reads optimagic's private parts. No change in them may lose the fit.
-    with contextlib.suppress(Exception):
-        result = _without_needless_frames(result)
-    return result
+def set_up(
+    likelihood: Likelihood,
+    start_params: pd.DataFrame | None,
+    fixed_params: pd.DataFrame | None,
+    constraints: list[Any] | None,
+) -> Task:
+    if unknown := sorted(likelihood.options.estimate_ml_options.keys() - _ML_OPTIONS):
+        raise TypeError(
+            f"`estimate_ml_options` cannot have {unknown}. It takes {sorted(_ML_OPTIONS)}."
+        )
+    template, implied = inputs.template_and_constraints(likelihood, fixed_params, own_starts=True)
+    return Task(likelihood, template, implied, start_params, constraints or ())
+
+
+def maximize(
+    task: Task, n_starts: int | None = None, seed: int = 0, is_shown: bool | None = None
+) -> tuple[Verdict, OptimizeResult, list[_native.Fit]]:
+    """The best fit, its summary in optimagic's form, and where each start led. It warns."""
+    likelihood, result = task.likelihood, None
+    with progress.bar(is_shown, "Fitting", "passes") as report:
+        if other_optimizers.is_wanted(task):
+            fit, result = other_optimizers.maximize(task, report)
+            fits = [fit]
+        else:
+            search = task.search(report)
+            starts = task.starts(search, n_starts, seed)
+            fits = search.maxima(starts)
+        verdict = Verdict(fits[0], likelihood.index)
+        caveats = verdict.caveats()
+    params, loglike = likelihood.frame(fits[0].params), fits[0].loglike
+    if result is None:
+        start, n_passes = likelihood.frame(starts[0]), sum(fit.n_passes for fit in fits)
+        result = OptimizeResult(
+            params=params,
+            fun=loglike,
+            start_fun=likelihood.loglike(start),
+            start_params=start,
+            algorithm="skillmodels_rs",
+            direction="maximize",
+            n_free=fits[0].n_free,
+            message=verdict.message,
+            success=fits[0].is_maximum,
+            n_fun_evals=n_passes,
+            n_jac_evals=n_passes,
+        )
+    else:
+        result = replace(
+            result, params=params, fun=loglike, message=f"{result.message} {verdict.message}"
+        )
+    for message in ([] if result.success else [str(result.message)]) + caveats:
+        warn(message, FitWarning)
+    return verdict, result, fits
+
+
+def estimate_chs(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    options: CHSEstimationOptions | None,
+    start_params: pd.DataFrame | None,
+    fixed_params: pd.DataFrame | None,
+    constraints: list[Any] | None,
+    require_initial_anchors: bool,
+    **unknown: Any,
+) -> CHSEstimationResult:
+    inputs.refuse_unknown(model_spec, data=data, chs_options=options, **unknown)
+    if require_initial_anchors:
+        identification.fail_if_initial_state_unanchored(model_spec, fixed_params, constraints)
+        identification.warn_if_overrestricted(model_spec, fixed_params, constraints)
+    likelihood = inputs.checked_likelihood(model_spec, data, options)
+    ml_options = dict(likelihood.options.estimate_ml_options)
+    methods = inference.methods(ml_options, len(likelihood.panel.ids))
+    verdict, result, _ = maximize(set_up(likelihood, start_params, fixed_params, constraints))
+    return CHSEstimationResult(
+        model_spec=model_spec,
+        params=result.params,
+        success=result.success,
+        loglikelihood=result.fun,
+        optimize_result=result,
+        likelihood_result=inference.likelihood_result(
+            verdict, methods, result, ml_options.get("design_info")
+        ),
+    )

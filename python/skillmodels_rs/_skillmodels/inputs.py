@@ -1,6 +1,7 @@
 """`get_maximization_inputs` with our predict, or with our whole likelihood."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._filter import reports
 from skillmodels_rs._filter.model import Data
 from skillmodels_rs._filter.passes import Passes
+from skillmodels_rs._fit import progress
 from skillmodels_rs._skillmodels import (
     ADVICE,
     TESTED_VERSIONS,
@@ -28,6 +30,7 @@ from skillmodels_rs._skillmodels import (
 )
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.likelihood import Likelihood
+from skillmodels_rs._skillmodels.task import Task
 
 _FUNCTIONS = "loglike", "loglikeobs", "debug_loglike", "loglike_and_gradient", "scores", "hessian"
 
@@ -71,21 +74,21 @@ def _refusal(reason: str, model_spec: ModelSpec, **arguments: Any) -> RuntimeErr
     return RuntimeError(" ".join(sentences))
 
 
-def _refuse_unknown(model_spec: ModelSpec, **arguments: Any) -> None:
+def refuse_unknown(model_spec: ModelSpec, **arguments: Any) -> None:
     fields = known.unknown_fields(model_spec, arguments["chs_options"])
     if unknown := fields + known.unknown_arguments(arguments):
         reason = f"skillmodels-rs does not know {' or '.join(unknown)} of skillmodels {version()}."
         raise _refusal(reason, model_spec, **arguments)
 
 
-def _likelihood(
+def checked_likelihood(
     spec: ModelSpec,
     data: pd.DataFrame,
     options: CHSEstimationOptions | None,
     mesh: Mesh | None = None,
     weights: Any = None,
 ) -> Likelihood:
-    _refuse_unknown(spec, data=data, chs_options=options)
+    refuse_unknown(spec, data=data, chs_options=options)
     likelihood = Likelihood(spec, data, options, mesh, weights)
     if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
@@ -102,17 +105,19 @@ def _as_skillmodels_reads(likelihood: Likelihood) -> dict[str, Any]:
     return {name: x.swapaxes(0, 1).astype(np.float32, order="C") for name, x in arrays.items()}
 
 
-def in_place_of_skillmodels(**arguments: Any) -> dict[str, Any]:
+def in_place_of_skillmodels(*, own_starts: bool, **arguments: Any) -> dict[str, Any]:
     """Takes whichever arguments this version's `get_maximization_inputs` has."""
-    _refuse_unknown(**arguments)
-    return with_our_likelihood(**arguments)
+    refuse_unknown(**arguments)
+    return with_our_likelihood(**arguments, own_starts=own_starts)
 
 
 def for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
     """As much of `get_maximization_inputs` as skillmodels' extraction of states reads."""
     arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
-    _refuse_unknown(**arguments)
-    waiting = [_likelihood(arguments["model_spec"], arguments["data"], arguments["chs_options"])]
+    refuse_unknown(**arguments)
+    waiting = [
+        checked_likelihood(arguments["model_spec"], arguments["data"], arguments["chs_options"])
+    ]
 
     def debug_loglike(params: pd.DataFrame) -> dict[str, Any]:
         likelihood = waiting.pop()
@@ -125,6 +130,47 @@ def for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
     return {"params_template": pd.DataFrame(index=waiting[0].index), "debug_loglike": debug_loglike}
 
 
+def template_and_constraints(
+    likelihood: Likelihood, fixed_params: pd.DataFrame | None, *, own_starts: bool
+) -> tuple[pd.DataFrame, list[Any]]:
+    """skillmodels' own. With `own_starts`, the default strategy leaves the values open."""
+    if not isinstance(fixed_params, pd.DataFrame | None):
+        raise TypeError("`fixed_params` must be a DataFrame or None.")
+    # Whatever keeps the sample from loading is an error of the set-up.
+    _ = likelihood.sample
+    options, replaced = likelihood.options, {}
+    if options.start_params_strategy == "amn":
+        if own_starts:
+            options = dataclasses.replace(options, start_params_strategy="none")
+        else:
+            _dispatch.require_jax()
+    is_seeded = options.start_params_strategy in ("amn", "spearman")
+    if not is_seeded:
+        replaced["project_to_probability_constraints"] = lambda params_template, **_: (
+            params_template
+        )
+
+    def with_fixed_values(params_template: pd.DataFrame, constraints: list[Any]) -> pd.DataFrame:
+        return params_template.assign(value=likelihood.locate.fixed_values(constraints))
+
+    build = original.get_maximization_inputs(
+        process_model=lambda _: likelihood.processed,
+        get_params_index=lambda **_: likelihood.index,
+        process_data=lambda **_: dict.fromkeys(Data._fields),
+        create_parsing_info=lambda **_: None,
+        calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
+        _partial_some_log_likelihood=lambda fun, **_: fun,
+        enforce_fixed_constraints=with_fixed_values,
+        get_spearman_start_params=original.get_spearman_start_params(
+            process_data=lambda **_: _as_skillmodels_reads(likelihood)
+        ),
+        **replaced,
+    )
+    data = likelihood.data if is_seeded else None
+    built = build(likelihood.spec, data, chs_options=options, fixed_params=fixed_params)
+    return built["params_template"], built["constraints"]
+
+
 def with_our_likelihood(
     model_spec: ModelSpec,
     data: pd.DataFrame,
@@ -134,31 +180,19 @@ def with_our_likelihood(
     fixed_params: pd.DataFrame | None,
     mesh: Mesh | None = None,
     weights: Any = None,
+    own_starts: bool = True,
 ) -> dict[str, Any]:
     if not isinstance(split_dataset, int):
         raise TypeError("`split_dataset` must be an integer.")
-    if not isinstance(fixed_params, pd.DataFrame | None):
-        raise TypeError("`fixed_params` must be a DataFrame or None.")
-    likelihood = _likelihood(model_spec, data, chs_options, mesh, weights)
-    # Whatever keeps the sample from loading is an error of the set-up.
-    _ = likelihood.sample
-    if likelihood.options.start_params_strategy == "amn":
-        _dispatch.require_jax()
-    # The constraints, the template and the start values stay skillmodels'.
-    build = original.get_maximization_inputs(
-        process_model=lambda _: likelihood.processed,
-        process_data=lambda **_: dict.fromkeys(Data._fields),
-        create_parsing_info=lambda **_: None,
-        calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
-        _partial_some_log_likelihood=lambda fun, **_: fun,
-        get_spearman_start_params=original.get_spearman_start_params(
-            process_data=lambda **_: _as_skillmodels_reads(likelihood)
-        ),
+    likelihood = checked_likelihood(model_spec, data, chs_options, mesh, weights)
+    template, constraints = template_and_constraints(
+        likelihood, fixed_params, own_starts=own_starts
     )
-    inputs: dict[str, Any] = build(
-        model_spec, likelihood.data, chs_options=chs_options, fixed_params=fixed_params
-    )
-    return inputs | {name: getattr(likelihood, name) for name in _FUNCTIONS}
+    if own_starts and likelihood.options.start_params_strategy == "amn":
+        with progress.bar(None, "Start values", "passes") as report:
+            template["value"] = Task(likelihood, template, constraints).best_start(report)
+    functions = {name: getattr(likelihood, name) for name in _FUNCTIONS}
+    return functions | {"constraints": constraints, "params_template": template}
 
 
 def make_loglikeobs(
@@ -167,7 +201,7 @@ def make_loglikeobs(
     _dispatch.require_jax()
     # The caller may be under `jit`, and skillmodels processes the model with JAX.
     with jax.core.eval_context():
-        likelihood = _likelihood(spec, data, options)
+        likelihood = checked_likelihood(spec, data, options)
         rows = Data(*(jax.device_put(_arguments.array("data", x)) for x in likelihood.rows))
     passes, n_params = Passes(likelihood.model), likelihood.model.n_params
 

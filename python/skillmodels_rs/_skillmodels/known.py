@@ -6,7 +6,10 @@ from typing import Any
 
 import skillmodels as sm
 
-_ARGUMENTS = "model_spec data split_dataset chs_options fixed_params"
+_ARGUMENTS = (
+    "model_spec data split_dataset chs_options fixed_params start_params constraints "
+    "require_initial_anchors"
+)
 _FIELDS = {
     sm.ModelSpec: (
         "_factors observed_factors controls stagemap anchoring n_mixtures measurement_models"
@@ -53,5 +56,5 @@ def unknown_fields(spec: Any, options: Any) -> list[str]:
 
 
 def unknown_arguments(names: Iterable[str]) -> list[str]:
-    """Among these arguments of `get_maximization_inputs`."""
+    """Among these arguments of `get_maximization_inputs` or `estimate_chs`."""
     return [f"the argument `{name}`" for name in names if name not in _ARGUMENTS.split()]

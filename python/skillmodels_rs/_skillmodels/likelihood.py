@@ -14,6 +14,7 @@ from skillmodels_rs._filter.model import Data
 from skillmodels_rs._skillmodels import data as reader
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels import predict, tables
+from skillmodels_rs._skillmodels.constraints import Locator
 from skillmodels_rs._skillmodels.panel import check_observed_factors
 
 Vector = NDArray[np.float64]
@@ -53,7 +54,7 @@ class Likelihood:
         self._last_read = self.index, np.arange(len(self.index))
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = "rows", "sample", "processed", "data"
+        rebuilt = "rows", "sample", "processed", "data", "locate"
         return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     @cached_property
@@ -73,6 +74,13 @@ class Likelihood:
     def data(self) -> pd.DataFrame:
         """The data as a frame that skillmodels reads rightly."""
         return self.panel.frame()
+
+    @cached_property
+    def locate(self) -> Locator:
+        return Locator(self.index)
+
+    def frame(self, vector: Vector) -> pd.DataFrame:
+        return pd.DataFrame({"value": vector}, self.index)
 
     def vector(self, params: pd.DataFrame) -> Vector:
         """The values in the template's order."""

@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from skillmodels.amn import start_values
-from skillmodels.chs import maximization_inputs
+from skillmodels.chs import estimate, maximization_inputs
 from skillmodels.common import process_model as model_processing
 
 from skillmodels_rs._skillmodels import ADVICE
@@ -43,6 +43,7 @@ class Original:
         return arguments
 
 
+estimate_chs = Original(estimate.estimate_chs)
 get_maximization_inputs = Original(maximization_inputs.get_maximization_inputs)
 get_spearman_start_params = Original(start_values.get_spearman_start_params)
 process_model = Original(model_processing.process_model)

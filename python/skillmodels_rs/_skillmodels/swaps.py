@@ -1,31 +1,38 @@
 """What each mode of `accelerate` replaces in skillmodels, and how it is put back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from skillmodels.chs import estimate
 from skillmodels.common import individual_states
 
-from skillmodels_rs._skillmodels import estimation, inputs, original, predict, tables
+from skillmodels_rs._skillmodels import estimation, filter_only, inputs, original, predict, tables
 
 OFF = "off"
 
 _mode = OFF
 
 
+def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {"filter": function, "fit": function}
+
+
 # For each mode, what runs in a public function's place. It gets all arguments by name.
 _BODIES: dict[original.Original, dict[str, Callable[..., Any]]] = {
     original.get_maximization_inputs: {
         "predict": inputs.with_our_predict,
-        "likelihood": inputs.in_place_of_skillmodels,
+        "filter": partial(inputs.in_place_of_skillmodels, own_starts=False),
+        "fit": partial(inputs.in_place_of_skillmodels, own_starts=True),
     },
+    original.estimate_chs: {"fit": estimation.estimate_chs},
 }
 # For each mode, what one of skillmodels' modules sees under a name.
 _NAMES: dict[tuple[Any, str], dict[str, Callable[..., Any]]] = {
-    (estimate, "estimate_ml"): {"likelihood": estimation.estimate_ml},
-    (individual_states, "get_maximization_inputs"): {"likelihood": inputs.for_states},
-    (individual_states, "anchor_states_df"): {"likelihood": tables.anchor_states_df},
-    (individual_states, "process_model"): {"likelihood": predict.process},
+    (estimate, "estimate_ml"): {"filter": filter_only.estimate_ml},
+    (individual_states, "get_maximization_inputs"): _both(inputs.for_states),
+    (individual_states, "anchor_states_df"): _both(tables.anchor_states_df),
+    (individual_states, "process_model"): _both(predict.process),
 }
 _OWN_VALUES = {place: getattr(*place) for place in _NAMES}
 

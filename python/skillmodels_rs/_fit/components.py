@@ -1,0 +1,45 @@
+"""The components of a mixture: ways to split one distribution into them, and their order."""
+
+import numpy as np
+
+from skillmodels_rs._filter.model import Model, Positions
+from skillmodels_rs._filter.sample import Vector
+
+# In the direction of a split, this share of the variance lies between the components.
+_BETWEEN = 0.6
+
+
+def positions(model: Model) -> Positions:
+    """A row for each component: its weight, its mean and its Cholesky factor."""
+    rows, columns = np.triu_indices(model.states.shape[1])
+    return np.column_stack([model.weights, model.states, model.upper_chols[:, rows, columns]])
+
+
+def in_order(model: Model, params: Vector) -> Vector:
+    """Labels the components by their means of the first factor."""
+    table, result = positions(model), params.copy()
+    result[table] = params[table[np.argsort(params[model.states[:, 0]], kind="stable")]]
+    return result
+
+
+def split(model: Model, params: Vector, rng: np.random.Generator) -> Vector:
+    """Random components that together have the mean and covariance of those in `params`."""
+    n_mixtures, n = model.states.shape
+    old, means = params[model.weights], params[model.states]
+    roots, mean = np.triu(params[model.upper_chols]), old @ means
+    stack = np.sqrt(old)[:, None, None] * np.concatenate([roots, (means - mean)[:, None]], axis=1)
+    root = np.linalg.qr(stack.reshape(-1, n), mode="r")
+    root *= np.where(root.diagonal() < 0, -1, 1)[:, None]
+
+    weights = rng.dirichlet(np.full(n_mixtures, 6.0))
+    centres = rng.normal(size=(n_mixtures, n))
+    centres -= weights @ centres
+    centres *= np.sqrt(_BETWEEN) / np.linalg.norm(np.sqrt(weights)[:, None] * centres, 2)
+    within = np.linalg.cholesky(np.eye(n) - centres.T * weights @ centres, upper=True) @ root
+    # Components may also differ in their spread alone.
+    spreads = np.exp(0.2 * rng.normal(size=(n_mixtures, 1)))
+    result = params.copy()
+    result[positions(model)] = np.column_stack(
+        [weights, mean + centres @ root, spreads * within[np.triu_indices(n)]]
+    )
+    return in_order(model, result)

@@ -1,0 +1,227 @@
+"""`skillmodels_rs.fit` and its result."""
+
+import math
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import optimagic as om
+import pandas as pd
+from jax.sharding import Mesh
+from scipy.special import ndtr, ndtri
+from skillmodels import CHSEstimationOptions, ModelSpec
+
+from skillmodels_rs import _native
+from skillmodels_rs._bootstrap import Bootstrap
+from skillmodels_rs._filter.sample import Vector
+from skillmodels_rs._fit import clusters, progress, search
+from skillmodels_rs._fit.verdict import Verdict, listed
+from skillmodels_rs._skillmodels import data as reader
+from skillmodels_rs._skillmodels import estimation, inputs, other_optimizers, tables, warn
+from skillmodels_rs._skillmodels.task import Task
+from skillmodels_rs._warnings import FitWarning
+
+_METHODS = "jacobian", "hessian", "robust", "cluster_robust"
+# The counts of about this many individuals are held at a time.
+_BATCH = 2**22
+
+
+def _require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"`{name}` must be an integer.")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, but is {value}.")
+
+
+def fit(
+    model_spec: ModelSpec,
+    data: pd.DataFrame,
+    chs_options: CHSEstimationOptions | None,
+    start_params: pd.DataFrame | None,
+    fixed_params: pd.DataFrame | None,
+    constraints: list[Any] | None,
+    weights: Any,
+    cluster: Any,
+    n_starts: int | None,
+    seed: int,
+    is_shown: bool | None,
+    mesh: Mesh | None,
+) -> "FitResult":
+    _require_count("n_starts", 1 if n_starts is None else n_starts, 1)
+    _require_count("seed", seed, 0)
+    if not isinstance(is_shown, bool | None):
+        raise TypeError("`progress` must be True, False or None.")
+    listing = [] if constraints is None else constraints
+    if not (
+        isinstance(listing, list | tuple)
+        and all(isinstance(c, om.constraints.Constraint) for c in listing)
+    ):
+        raise TypeError("`constraints` must be a list of optimagic's constraints, or None.")
+    likelihood = inputs.checked_likelihood(model_spec, data, chs_options, mesh, weights)
+    if "design_info" in likelihood.options.estimate_ml_options:
+        raise ValueError("`fit` takes `weights` and `cluster` in place of a `design_info`.")
+    is_counted = likelihood.panel.is_measured().any(axis=0)
+    if likelihood.weights is not None:
+        is_counted &= likelihood.weights > 0
+    units = pd.Series(np.arange(len(is_counted)), name="individual")
+    if cluster is not None:
+        units = reader.by_individual(data, likelihood.panel, "cluster", cluster)
+    sampling = clusters.Sampling.of(units, is_counted, is_clustered=cluster is not None)
+    task = estimation.set_up(likelihood, start_params, fixed_params, constraints)
+    if (n_starts or 1) > 1 and other_optimizers.is_wanted(task):
+        raise ValueError(
+            "`n_starts` needs our optimiser, so it goes with no other algorithm, no optimiser "
+            "options, no logging and only linear `constraints`."
+        )
+    verdict, summary, fits = estimation.maximize(task, n_starts, seed, is_shown)
+    return FitResult(task, verdict, summary, fits, sampling, is_shown)
+
+
+class FitResult:
+    """The estimates, and all that follows from them. `method` is one of "jacobian", "hessian",
+    "robust" and "cluster_robust". By default it is robust, by cluster if there is one."""
+
+    params: pd.DataFrame
+    """skillmodels' frame, with the column "value"."""
+    loglikelihood: float
+    """With weights of the mean 1."""
+    converged: bool
+    message: str
+    aic: float
+    """Like `bic`, it counts the directions that the data identify."""
+    bic: float
+    at_bounds: pd.MultiIndex
+    unidentified: pd.MultiIndex
+    maxima: pd.DataFrame
+    """The distinct ends of the searches, the highest first."""
+
+    def __init__(
+        self,
+        task: Task,
+        verdict: Verdict,
+        summary: Any,
+        fits: list[_native.Fit],
+        sampling: clusters.Sampling,
+        is_shown: bool | None,
+    ) -> None:
+        self.params, self.loglikelihood = summary.params, summary.fun
+        self.converged, self.message = summary.success, summary.message
+        self.at_bounds, self.unidentified = verdict.at_bounds, verdict.unidentified
+        self._n_identified, self.maxima = verdict.fit.n_identified(), search.distinct(fits)
+        self.aic = 2 * self._n_identified - 2 * self.loglikelihood
+        self.bic = math.log(sampling.n_obs) * self._n_identified - 2 * self.loglikelihood
+        self._likelihood, self._vector = task.likelihood, verdict.fit.params
+        self._restrictions, self._is_linear = task.restrictions_at(self._vector), not task.nonlinear
+        self._sampling, self._is_shown, self._status = sampling, is_shown, verdict.status
+        self._covariances: dict[str, Vector] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fit"}
+
+    @cached_property
+    def _fit(self) -> _native.Fit:
+        """It follows from the estimates alone, so that a worker's copy gives the same numbers."""
+        problem = self._restrictions.problem(self._likelihood.sample, self._likelihood.weights)
+        return problem.search(self._vector[None], None, max_passes=0)[0]
+
+    def _covariance(self, method: str | None) -> Vector:
+        if method is None:
+            method = "cluster_robust" if self._sampling.is_clustered else "robust"
+        if method not in _METHODS:
+            raise ValueError(f"`method` must be one of {_METHODS}, but is {method!r}.")
+        if method == "cluster_robust" and not self._sampling.is_clustered:
+            raise ValueError('The `method` "cluster_robust" needs a fit with a `cluster`.')
+        if method not in self._covariances:
+            design = self._sampling.design if method == "cluster_robust" else None
+            with progress.bar(self._is_shown, "Standard errors", "passes") as report:
+                self._covariances[method] = self._fit.covariance(method, design, report)
+            if (
+                is_flat := np.isnan(self._covariances[method].diagonal())
+                & (self._status == "estimated")
+            ).any():
+                warn(
+                    "The Hessian does not curve down in every direction, so these parameters have "
+                    f"no {method} standard error: {listed(self._likelihood.index[is_flat])}",
+                    FitWarning,
+                )
+        return self._covariances[method]
+
+    def cov(self, method: str | None = None) -> pd.DataFrame:
+        """NaN for a parameter that is fixed, unidentified or at a bound."""
+        index = self._likelihood.index
+        return pd.DataFrame(self._covariance(method), index, index, copy=True)
+
+    def se(self, method: str | None = None) -> pd.Series:
+        errors = np.sqrt(self._covariance(method).diagonal())
+        return pd.Series(errors, self._likelihood.index, name="standard_error")
+
+    def summary(self, method: str | None = None) -> pd.DataFrame:
+        """Estimates, errors, 95% intervals, p-values against zero, and each parameter's status."""
+        errors = self.se(method)
+        return self._likelihood.frame(self._vector).assign(
+            standard_error=errors,
+            ci_lower=self._vector + ndtri(0.025) * errors,
+            ci_upper=self._vector - ndtri(0.025) * errors,
+            p_value=2 * ndtr(-abs(self._vector / errors)),
+            status=self._status,
+        )
+
+    def states(self, smoothed: bool = False) -> pd.DataFrame:
+        """Each factor's mean and sd, and each component's probability, for each row of the data.
+
+        They are conditional on the measurements so far, or with `smoothed` on all of them.
+        """
+        if not isinstance(smoothed, bool):
+            raise TypeError("`smoothed` must be True or False.")
+        own = self._likelihood
+        return tables.states_by_row(
+            own.model, own.spec, own.panel, own.rows, self._vector, smoothed
+        )
+
+    def bootstrap(self, draws: int | range, seed: int = 0) -> Bootstrap:
+        """Fits to resampled individuals or clusters. Draw k depends only on `seed` and k."""
+        if not isinstance(draws, range):
+            _require_count("draws", draws, 1)
+            draws = range(draws)
+        if not draws or min(draws[0], draws[-1]) < 0:
+            raise ValueError(f"`draws` must be a range of numbers from 0 up, but is {draws}.")
+        _require_count("seed", seed, 0)
+        if not self._is_linear:
+            raise ValueError("The bootstrap needs a fit whose `constraints` are all linear.")
+        size, parts = max(_BATCH // len(self._sampling.units), 32), []
+        with progress.bar(self._is_shown, "Bootstrap", "draws", len(draws)) as report:
+            # The curvature that steers the draws comes first, so that the bar counts only draws.
+            self._fit.refit(np.empty((0, len(self._sampling.units))), None)
+            for first in range(0, len(draws), size):
+                counts = [self._sampling.counts(seed, k) for k in draws[first : first + size]]
+                parts.append(self._fit.refit(np.array(counts), report))
+        estimates, converged = map(np.concatenate, zip(*parts, strict=True))
+        index, numbers = self._likelihood.index, pd.Index(draws, name="draw")
+        result = Bootstrap(
+            pd.DataFrame(estimates, numbers, index),
+            pd.Series(converged, numbers, name="converged"),
+            pd.Series(self._status == "estimated", index),
+            int(seed),
+        )
+        if not converged.all():
+            warn(repr(result), FitWarning)
+        return result
+
+    def __repr__(self) -> str:
+        clusters = f" in {self._sampling.n_units} clusters" if self._sampling.is_clustered else ""
+        heights = ", ".join(
+            f"{row.loglikelihood:.3f} ({row.n_starts}{'' if row.converged else ', not converged'})"
+            for row in self.maxima.itertuples()
+        )
+        lines = [
+            self.message,
+            f"{self._sampling.n_obs} individuals{clusters}",
+            f"{self._n_identified} identified parameters",
+            f"Log-likelihood {self.loglikelihood:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}",
+            f"Maxima (starts): {heights}",
+        ]
+        named = {"Unidentified": self.unidentified, "At a bound": self.at_bounds}
+        return "\n".join(
+            lines + [f"{k}: {listed(index)}" for k, index in named.items() if len(index)]
+        )
