@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 import skillmodels_rs
-from skillmodels import CHSEstimationOptions, FactorSpec, ModelSpec, Normalizations, estimate_chs
+from skillmodels import FactorSpec, ModelSpec, Normalizations, estimate_chs
 
 TESTS = "skill_math", "skill_recog", "skill_comp"
 HOME = "inv_reads", "inv_museum", "inv_praised"
@@ -35,7 +35,7 @@ MODEL = ModelSpec(
 
 def fit(name: str, data: pd.DataFrame) -> tuple[pd.DataFrame, float]:
     start = time.perf_counter()
-    result = estimate_chs(MODEL, data, CHSEstimationOptions(start_params_strategy="spearman"))
+    result = estimate_chs(MODEL, data)
     table = result.params.assign(se=result.likelihood_result.se(seed=0)["value"])
     seconds = time.perf_counter() - start
     print(f"{name:<16}{result.loglikelihood:>16.3f}{seconds:>10.1f}", flush=True)
@@ -51,10 +51,10 @@ def main() -> None:
     with skillmodels_rs.accelerate():
         ours, our_seconds = fit("skillmodels-rs", data)
     theirs, their_seconds = fit("skillmodels", data)
-    free = theirs["se"] > 1e-10
-    gap = np.abs((ours["value"] - theirs["value"]) / theirs["se"])[free].max()
+    free = ours["se"].notna()
+    gap = np.abs((ours["value"] - theirs["value"]) / ours["se"])[free].max()
     print(f"\nThe whole fit is {their_seconds / our_seconds:.0f}× faster.")
-    print(f"The estimates differ by at most {gap:.3f} standard errors.\n")
+    print(f"skillmodels stops up to {gap:.3f} standard errors from our estimates.\n")
     print(skillmodels_rs.compare(MODEL, data, ours))
 
 

@@ -1,12 +1,14 @@
-//! Simulates a panel from a small model of skill formation, and evaluates its likelihood.
+//! Simulates a panel from a small model of skill formation, and estimates its parameters.
 //!
 //! Skill grows with itself and with an observed investment, and is measured twice in each
 //! period. Run it with `cargo run --release --example filter`.
 
-use ndarray::{Array1, Array2, Array3};
+use ndarray::{Array1, Array2, Array3, array};
 use skillmodels_rs::model::Value::{Fixed, Param};
 use skillmodels_rs::model::{Clipping, Component, Dynamics, Measurement, Model, Period, Step};
-use skillmodels_rs::{Filter, Panel, Real, Result, Transition, julier_sigma_points};
+use skillmodels_rs::{
+    Constraints, Filter, Method, Outcome, Panel, Real, Result, Transition, julier_sigma_points,
+};
 
 const N_OBS: usize = 2_000;
 const N_PERIODS: usize = 4;
@@ -81,13 +83,24 @@ fn main() -> Result<()> {
         controls: controls.view(),
         observed_factors: investments.view(),
     };
-    let params = Array1::from_iter(PARAMS.map(|(_, value)| value));
-    let (loglikes, gradient) = filter.loglikes_and_gradient(panel, params.view())?;
+    let truth = Array1::from_iter(PARAMS.map(|(_, value)| value));
+    let (loglikes, _gradient) = filter.loglikes_and_gradient(panel, truth.view())?;
+    println!("log-likelihood of {N_OBS} individuals at the truth: {:.2}", loglikes.sum());
 
-    println!("log-likelihood of {N_OBS} individuals: {:.2}", loglikes.sum());
-    println!("{:<10} {:>6} {:>10}", "parameter", "value", "gradient");
-    for ((name, value), slope) in PARAMS.into_iter().zip(gradient) {
-        println!("{name:<10} {value:>6.2} {slope:>10.2}");
+    let [share, _, shock_sd, _, meas_sd] = std::array::from_fn(|position| position);
+    let constraints = Constraints::default()
+        .bound(share, 0.0, 1.0)
+        .bound(shock_sd, 0.001, f64::INFINITY)
+        .bound(meas_sd, 0.001, f64::INFINITY);
+    let start = array![0.5, -1.0, 1.0, 1.0, 1.0];
+    let fit = filter.sample(panel)?.fit(start.view(), &constraints, None)?;
+    assert_eq!(fit.outcome(), Outcome::Converged);
+    println!("at the maximum: {:.2}", fit.loglike());
+
+    let (estimates, errors) = (fit.params(), fit.standard_errors(Method::Robust)?);
+    println!("{:<10} {:>6} {:>9} {:>6}", "parameter", "truth", "estimate", "s.e.");
+    for (k, (name, value)) in PARAMS.into_iter().enumerate() {
+        println!("{name:<10} {value:>6.2} {:>9.3} {:>6.3}", estimates[k], errors[k]);
     }
     Ok(())
 }

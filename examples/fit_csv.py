@@ -11,7 +11,6 @@ from pathlib import Path
 import pandas as pd
 import skillmodels_rs
 from skillmodels import (
-    CHSEstimationOptions,
     FactorSpec,
     ModelSpec,
     Normalizations,
@@ -42,8 +41,8 @@ model = ModelSpec(
 )
 data = pd.read_csv(Path(__file__).with_name("children.csv"), index_col=["child", "age"])
 
-result = estimate_chs(model, data, CHSEstimationOptions(start_params_strategy="spearman"))
-table = result.params.assign(se=result.likelihood_result.se(seed=0)["value"])
+result = estimate_chs(model, data)
+table = result.params.assign(se=result.likelihood_result.se()["value"])
 print(table.loc["transition", 0, "skill"].round(3), end="\n\n")
 
 states = get_individual_states(data, result)["unanchored_states"]["states"]

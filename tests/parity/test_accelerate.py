@@ -273,7 +273,7 @@ def test_warning_points_at_the_users_line(monkeypatch, separator):
 )
 def test_a_fit_survives_changes_in_optimagics_private_parts(monkeypatch, result):
     monkeypatch.setattr(estimagic, "estimate_ml", lambda **_: result)
-    with skillmodels_rs.accelerate():
+    with skillmodels_rs.accelerate(filter_only=True):
         assert estimate.estimate_ml(loglike=len) is result
 
 

@@ -1,132 +1,194 @@
-"""Whole fits with `estimate_chs`."""
+"""A default `estimate_chs` reaches the maximum, and says whether it did."""
 
-import functools
 from dataclasses import replace
-from unittest import mock
 
-import cloudpickle
+import jax
+import jax.numpy as jnp
 import numpy as np
-import optimagic as om
+import pandas as pd
 import pytest
+import random_models
 import skillmodels
 import skillmodels_rs
-from checks import assert_close
-from child_process import run_python
-from entries import quick_compiles
-from models import Design
-from skillmodels.common.constraints import FixedConstraintWithValue
-from skillmodels_rs._skillmodels.likelihood import Likelihood
+import workloads
+from fits import (
+    CROSS,
+    DESIGN,
+    SAME,
+    SDS,
+    SLOPE,
+    default_fit,
+    errors,
+    estimate,
+    inputs_of,
+    model,
+    quietly,
+    tight_restart,
+)
+from jax.sharding import Mesh
+from skillmodels.common.decorators import register_params
 
 pytestmark = pytest.mark.filterwarnings("ignore:indexing past lexsort depth")
 
-DESIGN = Design(400, ("linear_and_squares",), n_periods=3, n_observed=1, missing=0.1)
-OPTIONS = skillmodels.CHSEstimationOptions(
-    start_params_strategy="spearman",
-    optimizer_options={"convergence_ftol_rel": 1e-14, "convergence_gtol_abs": 1e-7},
+
+def _assert_maximum(result, spec, data):
+    assert result.success
+    inputs = inputs_of(spec, data)
+    assert inputs["loglike"](result.params) == pytest.approx(result.loglikelihood, abs=1e-6)
+    assert tight_restart(inputs, result.params).fun < result.loglikelihood + SAME
+
+
+@pytest.mark.filterwarnings("error::skillmodels_rs.FitWarning")
+@pytest.mark.parametrize("strategy", ["amn", "spearman"])
+def test_no_direction_is_worth_a_hundredth_of_a_standard_error(strategy):
+    result = estimate(*model(), start_params_strategy=strategy)
+    scores = np.asarray(inputs_of(*model())["scores"](result.params))[:, errors(result).notna()]
+    gradient = scores.sum(axis=0)
+    assert result.success
+    assert gradient @ np.linalg.solve(scores.T @ scores, gradient) < 0.01**2
+
+
+@pytest.mark.parametrize(
+    ("name", "record"), [("chs", -246272.303), ("cnlsy", -39555.249)], ids=["chs", "cnlsy"]
 )
-FIXED = "transition", 1, "f0", "z0 ** 2"
-CONSTRAINED = "controls", 0, "f0_m1", "constant"
-EQUAL = [("meas_sds", t, "f0_m2", "-") for t in range(3)]
+def test_the_packaged_models_reach_their_records(name, record):
+    spec, data, _ = getattr(workloads, name)()
+    with skillmodels_rs.accelerate():
+        result = skillmodels.estimate_chs(spec, data, require_initial_anchors=False)
+    assert result.success
+    assert result.loglikelihood > record - 0.01
 
-model = functools.cache(DESIGN)
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_random_models_end_at_a_maximum_above_the_truth(seed):
+    drawn = random_models.draw(seed)
+    result = quietly(drawn.spec, drawn.data)
+    assert result.success
+    assert result.loglikelihood > inputs_of(drawn.spec, drawn.data)["loglike"](drawn.params)
 
 
-def _fit(**estimate_ml_options):
-    spec, data, params = model()
-    return skillmodels.estimate_chs(
-        spec,
-        data,
-        replace(OPTIONS, estimate_ml_options=estimate_ml_options),
-        start_params=params.loc[EQUAL, ["value"]].assign(value=0.6),
-        fixed_params=params.loc[[FIXED], ["value"]].assign(value=0.03),
-        constraints=[
-            FixedConstraintWithValue(loc=CONSTRAINED, value=0.05),
-            om.EqualityConstraint(selector=lambda p: p.loc[EQUAL]),
-        ],
+@pytest.mark.parametrize("strategy", ["amn", "spearman"])
+@pytest.mark.parametrize(("like", "scale", "shift"), [("_m", 0.05, 7), ("f1", 2e4, 5e4)])
+def test_other_units_give_the_same_maximum(strategy, like, scale, shift):
+    (spec, data), expected = model(), default_fit()
+    moved = data.filter(like=like) * scale + shift
+    result = estimate(spec, data.assign(**moved), start_params_strategy=strategy)
+    assert result.success
+    assert result.loglikelihood + moved.size * np.log(scale) == pytest.approx(
+        expected.loglikelihood, abs=SAME
     )
+    assert errors(result)[SLOPE] == pytest.approx(errors(expected)[SLOPE], rel=0.01)
 
 
-def _standard_errors(fit):
-    return np.asarray(fit.likelihood_result.se(seed=0), float).ravel()
+def test_robust_bounds_can_be_off():
+    result = estimate(*model(), robust_bounds=False)
+    assert result.success
+    assert result.loglikelihood == pytest.approx(default_fit().loglikelihood, abs=SAME)
+
+    spec, data = model()
+    exact = data.assign(f0_m0=data.filter(like="f0").mean(axis=1))
+    result = quietly(spec, exact, robust_bounds=False)
+    assert result.success
+    assert 0 <= result.params["value"][SDS[0]] < 1e-6
+    assert np.isnan(errors(result)[SDS[0]])
 
 
-@pytest.fixture(scope="module")
-def expected():
-    with quick_compiles():
-        return _fit()
+def test_the_users_start_values_are_used_as_given():
+    start = default_fit().params.loc[[SLOPE, *SDS], ["value"]].assign(value=0.3)
+    result = estimate(*model(), start)
+    assert (result.optimize_result.start_params["value"][start.index] == 0.3).all()
+    assert result.loglikelihood == pytest.approx(default_fit().loglikelihood, abs=SAME)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """The names of our passes, in the order in which they are called."""
-    names = []
-
-    def record(name, method):
-        def recorded(self, params):
-            names.append(name)
-            return method(self, params)
-
-        monkeypatch.setattr(Likelihood, name, functools.wraps(method)(recorded))
-
-    for name in ("loglikeobs", "loglike_and_gradient", "scores"):
-        record(name, getattr(Likelihood, name))
-    return names
+@pytest.mark.parametrize(
+    ("value", "strategy", "problem"),
+    [(np.nan, "none", "must give"), (np.inf, "amn", "not finite"), (-1.0, "amn", "outside")],
+)
+def test_bad_start_values_are_named(value, strategy, problem):
+    start = default_fit().params.copy()
+    start.loc[SDS[1], "value"] = value
+    with pytest.raises(ValueError, match=f"start_params.*{problem}.*f0_m1"):
+        estimate(*model(), start, start_params_strategy=strategy)
 
 
-@pytest.mark.parametrize("predict_only", [False, True])
-def test_same_optimum_and_standard_errors(expected, calls, predict_only):
-    with skillmodels_rs.accelerate(predict_only), quick_compiles():
-        fit = _fit()
-    assert fit.success
-    assert expected.success
-    assert_close(fit.loglikelihood, expected.loglikelihood, 1e-10)
-    assert_close(fit.params["value"].to_numpy(), expected.params["value"].to_numpy(), 1e-5)
-    np.testing.assert_allclose(_standard_errors(fit), _standard_errors(expected), 1e-4, 1e-12)
-
-    value = fit.params["value"].to_dict()
-    assert (value[FIXED], value[CONSTRAINED]) == (0.03, 0.05)
-    assert len({value[label] for label in EQUAL}) == 1
-    if predict_only:
-        assert not calls
-    else:
-        # Finite differences would follow the optimiser with two calls for each parameter.
-        assert calls.count("scores") == 1
-        assert calls[::-1].index("loglike_and_gradient") < 10
+@pytest.mark.parametrize(("side", "bound"), [("lower_bound", 0.5), ("upper_bound", -0.2)])
+def test_bounds_in_the_start_params_hold(side, bound):
+    start = (
+        default_fit().params.loc[[CROSS], ["value"]].assign(**{"value": 1.1 * bound, side: bound})
+    )
+    with pytest.warns(skillmodels_rs.FitWarning, match="at a bound"):
+        result = estimate(*model(), start)
+    held = estimate(*model(), fixed_params=start[["value"]].assign(value=bound))
+    assert result.success
+    assert result.params["value"][CROSS] == bound
+    assert result.loglikelihood == pytest.approx(held.loglikelihood, abs=SAME)
 
 
-def test_users_jacobian_is_used(expected, calls):
-    spec, data, _ = model()
-    scores = skillmodels_rs.get_maximization_inputs(spec, data, chs_options=OPTIONS)["scores"]
-    with skillmodels_rs.accelerate():
-        fit = _fit(jacobian=lambda params: 2 * scores(params))
-    assert calls.count("scores") == 1
-    np.testing.assert_allclose(2 * _standard_errors(fit), _standard_errors(expected), 1e-4, 1e-12)
+@register_params(params=["f0", "constant"])
+def root_of_a_slope(f0, params):
+    return params["constant"] + jnp.sqrt(params["f0"]) * f0
 
 
-def test_user_can_ask_for_finite_differences(expected, calls):
-    with skillmodels_rs.accelerate():
-        fit = _fit(jacobian=None)
-    assert "scores" not in calls
-    np.testing.assert_allclose(_standard_errors(fit), _standard_errors(expected), 1e-4, 1e-12)
+@register_params(params=["low", "high", "knot", "constant"])
+def kinked(f0, params):
+    above = jnp.maximum(f0 - params["knot"], 0)
+    return params["constant"] + params["low"] * f0 + params["high"] * above
 
 
-def test_simulated_covariance_is_estimagics_own_and_a_stored_fit_needs_none_of_our_code():
-    spec, data, _ = Design(400, ("linear",), n_periods=3, n_mixtures=2)()
-    with skillmodels_rs.accelerate():
-        result = skillmodels.estimate_chs(spec, data, OPTIONS).likelihood_result
-    convert, x = result._converter.params_from_internal, result._internal_estimates.values
-    assert result._converter.has_transforming_constraints
-    assert (convert(x, "flat") == convert(x, "tree_and_flat")[1]).all()
-    # The draws for the covariance build no DataFrame.
-    with mock.patch("optimagic.parameters.tree_conversion.tree_unflatten") as unflatten:
-        result._get_free_cov("jacobian", n_samples=100, bounds_handling="clip", seed=0)
-    unflatten.assert_not_called()
+@register_params(params=["f0", "constant"])
+def unfused(f0, params):
+    return params["constant"] + params["f0"] * jnp.sort(jnp.stack([f0, f0 + 1]))[0]
 
-    script = """
-        import pickle, sys
 
-        sys.modules["skillmodels_rs"] = None
-        result = pickle.loads(given).se(seed=0, n_samples=100)["value"].dropna().to_numpy()
-    """
-    expected = result.se(seed=0, n_samples=100)["value"].dropna().to_numpy()
-    assert_close(run_python(script, cloudpickle.dumps(result)), expected, 1e-6)
+def _one_factor(transition):
+    return model(replace(DESIGN, transitions=(transition,)))
+
+
+def _transition(**values):
+    rows = [("transition", 0, "f0", name) for name in values]
+    return pd.DataFrame({"value": values.values()}, pd.MultiIndex.from_tuples(rows))
+
+
+def test_trial_points_that_are_not_finite_shorten_the_step():
+    result = estimate(*_one_factor(root_of_a_slope), _transition(f0=400.0))
+    assert result.success
+    expected = estimate(*_one_factor("linear")).loglikelihood
+    assert result.loglikelihood == pytest.approx(expected, abs=SAME)
+
+
+def test_a_start_that_is_not_finite_is_an_error():
+    with pytest.raises(ValueError, match="not finite at the start"):
+        estimate(*_one_factor(root_of_a_slope), _transition(f0=-1.0))
+
+
+def test_a_kinked_transition_ends_where_no_step_improves():
+    spec, data = _one_factor(kinked)
+    data = data.copy()
+    before = data.xs(0, level=1).mean(axis=1).to_numpy()
+    data.iloc[1::2] += 0.8 * np.maximum(before, 0)[:, None]
+    _assert_maximum(quietly(spec, data), spec, data)
+
+
+def test_an_unfused_transition_gives_the_fit_of_its_fused_twin():
+    with pytest.warns(UserWarning, match="cannot be fused"):
+        result = estimate(*_one_factor(unfused))
+    expected = estimate(*_one_factor("linear"))
+    assert result.success
+    assert result.loglikelihood == pytest.approx(expected.loglikelihood, abs=SAME)
+    np.testing.assert_allclose(errors(result), errors(expected), 0.01)
+
+
+def test_a_mesh_gives_the_same_fit():
+    result = skillmodels_rs.fit(*model(), mesh=Mesh(jax.devices(), ("individuals",)))
+    assert result.converged
+    assert result.loglikelihood == pytest.approx(default_fit().loglikelihood, abs=SAME)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_general_ces_finds_its_curvature(seed):
+    spec = replace(DESIGN, transitions=("log_ces_general", "linear")).spec()
+    truth = random_models.draw_params(spec, np.random.default_rng(seed))
+    data = random_models.simulate(spec, truth, 2000, seed)
+    result = quietly(spec, data)
+    _assert_maximum(result, spec, data)
+    assert result.loglikelihood > inputs_of(spec, data)["loglike"](truth)

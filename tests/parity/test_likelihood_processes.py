@@ -10,6 +10,7 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import cases
+import pytest
 from checks import assert_close, assert_identical
 from child_process import run_python
 from entries import accelerated, ours
@@ -20,7 +21,8 @@ FUNCTIONS = "loglike", "loglikeobs", "loglike_and_gradient", "scores"
 def test_pickled_and_forked_functions_give_the_same_bits_on_any_number_of_threads():
     script = """
         import multiprocessing, os
-        import skillmodels_rs
+        import pytest
+import skillmodels_rs
 
         def evaluate():
             values = [function(params) for function, params in given["fused"]]
@@ -106,29 +108,30 @@ def test_two_processes_equal_one_device():
         assert_close(child.result(), expected, 1e-12)
 
 
-def test_ctrl_c_stops_a_fit():
-    script = """
+@pytest.mark.parametrize("filter_only", [False, True])
+def test_ctrl_c_stops_a_fit(filter_only):
+    script = f"""
         import signal, sys
         import skillmodels, skillmodels_rs
         from models import Design
+        from skillmodels_rs._fit.search import Search
         from skillmodels_rs._skillmodels.likelihood import Likelihood
 
         # A test runner in the background passes on that the signal is ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        evaluate, calls = Likelihood.loglike_and_gradient, []
+        place = (Likelihood, "loglike_and_gradient") if {filter_only} else (Search, "maxima")
+        evaluate, calls = getattr(*place), []
 
         def held_in_the_filter(self, params):
-            calls.append(None)
-            if len(calls) == 5:
-                print("fitting", flush=True)
-                while True:
-                    evaluate(self, params)
-            return evaluate(self, params)
+            calls.append(evaluate(self, params))
+            print("fitting", flush=True)
+            while True:
+                evaluate(self, params)
 
-        Likelihood.loglike_and_gradient = held_in_the_filter
+        setattr(*place, held_in_the_filter)
         spec, data, params = Design(5000, ("translog", "linear"))()
         options = skillmodels.CHSEstimationOptions(start_params_strategy="none")
-        skillmodels_rs.accelerate()
+        skillmodels_rs.accelerate(filter_only={filter_only})
         try:
             skillmodels.estimate_chs(spec, data, options, params)
         except KeyboardInterrupt:
@@ -144,6 +147,6 @@ def test_ctrl_c_stops_a_fit():
         try:
             assert child.stdout.readline() == "fitting\n"
             child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=60)[0] == "interrupted in call 5\n"
+            assert child.communicate(timeout=60)[0] == "interrupted in call 1\n"
         finally:
             child.kill()

@@ -57,7 +57,7 @@ def test_tasks_run_in_the_mode_in_which_they_were_submitted():
                 in_joblib(built_by, *given),
             }
             result["bootstrap"] = estimagic.bootstrap(
-                lambda _: float(mode() == "likelihood"), pd.Series(range(4)), n_draws=4, n_cores=2
+                lambda _: float(mode() == "fit"), pd.Series(range(4)), n_draws=4, n_cores=2
             ).outcomes
             ours, theirs = fork.Pipe()
             process = fork.Process(target=lambda: theirs.send(mode()))
@@ -84,16 +84,16 @@ def test_tasks_run_in_the_mode_in_which_they_were_submitted():
         forked_loky.shutdown()
     """
     assert run_python(script, (CASE.spec, CASE.data, CASE.options), timeout=400) == {
-        "initialisers": {"likelihood"},
-        "during": {"likelihood"},
+        "initialisers": {"fit"},
+        "during": {"fit"},
         "builders": {"skillmodels_rs"},
         "bootstrap": [1.0] * 4,
-        "process": "likelihood",
+        "process": "fit",
         "nested": {"predict"},
-        "lazy": {"likelihood"},
+        "lazy": {"fit"},
         "after": {"off"},
         "imported": False,
-        "own call": "likelihood",
+        "own call": "fit",
     }
 
 
@@ -129,6 +129,9 @@ def test_set_up_after_a_fork_works_or_recommends_spawn():
                     "accelerated": lambda: under(lambda: value(entry=sm)),
                     "spearman": lambda: value(strategy="spearman"),
                     "amn": lambda: value(strategy="amn"),
+                    "their amn": lambda: under(
+                        lambda: value(strategy="amn", entry=sm), filter_only=True
+                    ),
                     "unfused": lambda: value(unfused),
                     "mesh": lambda: value(mesh=jax.sharding.Mesh(jax.devices(), ("rows",))),
                     "control function": lambda: value(corrected),
@@ -153,8 +156,8 @@ def test_set_up_after_a_fork_works_or_recommends_spawn():
         import skillmodels_rs
         result = first_imported_in_the_child, attempts()
     """
-    working = ["linear", "fused", "accelerated", "spearman"]
-    refused = ["amn", "unfused", "mesh", "control function", "its predict"]
+    working = ["linear", "fused", "accelerated", "spearman", "amn"]
+    refused = ["their amn", "unfused", "mesh", "control function", "its predict"]
     refused += ["predict only", "make_loglikeobs", "compare", "untested"]
     case = cases.small("linear", 100, n_observed=1)
     given = (

@@ -24,6 +24,14 @@ def _flat(tree: Any) -> Vector:
     return np.array(tree_just_flatten(tree, registry=get_registry(extended=True)), float)
 
 
+def selectable(constraint: Any) -> Any:
+    """skillmodels fixes anchoring parameters by a tuple of rows, which pandas takes for one row."""
+    loc = constraint.loc if isinstance(constraint, FixedConstraintWithValue) else None
+    if isinstance(loc, tuple) and loc and isinstance(loc[0], tuple):
+        return FixedConstraintWithValue(loc=pd.MultiIndex.from_tuples(loc), value=constraint.value)
+    return constraint
+
+
 class Locator:
     """Finds what a selector selects. pandas would take a millisecond for each."""
 

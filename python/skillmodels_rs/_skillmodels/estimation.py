@@ -10,6 +10,7 @@ from skillmodels.common import identification
 
 from skillmodels_rs import _native
 from skillmodels_rs._fit import progress
+from skillmodels_rs._fit.search import ranked
 from skillmodels_rs._fit.verdict import Verdict
 from skillmodels_rs._skillmodels import inference, inputs, other_optimizers, warn
 from skillmodels_rs._skillmodels.likelihood import Likelihood
@@ -59,7 +60,9 @@ def maximize(
         else:
             search = task.search(report)
             starts = task.starts(search, n_starts, seed)
-            fits = search.maxima(starts)
+            fits = search.maxima([task.restrictions.onto_sides(start) for start in starts])
+            if (rival := task.guess_above(fits[0].params)) is not None:
+                fits = ranked([*fits, *search.maxima([rival])])
         verdict = Verdict(fits[0], likelihood.index)
         caveats = verdict.caveats()
     params, loglike = likelihood.frame(fits[0].params), fits[0].loglike

@@ -29,6 +29,7 @@ from skillmodels_rs._skillmodels import (
     warn,
 )
 from skillmodels_rs._skillmodels import model as model_processing
+from skillmodels_rs._skillmodels.constraints import selectable
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._skillmodels.task import Task
 
@@ -168,7 +169,7 @@ def template_and_constraints(
     )
     data = likelihood.data if is_seeded else None
     built = build(likelihood.spec, data, chs_options=options, fixed_params=fixed_params)
-    return built["params_template"], built["constraints"]
+    return built["params_template"], list(map(selectable, built["constraints"]))
 
 
 def with_our_likelihood(

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from skillmodels_rs import _native
 from skillmodels_rs._filter.sample import Progress, Vector
+from skillmodels_rs._fit.search import Search
 from skillmodels_rs._skillmodels.task import Task
 
 _DEFAULT = "scipy_lbfgsb"
@@ -56,11 +57,12 @@ def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
     likelihood, plain = task.likelihood, task.search(progress)
     result = _optimagic(task, task.best_start(progress))
 
-    def search_near(params: Vector) -> Any:
-        return replace(plain, restrictions=task.restrictions_at(params))
+    def near(params: Vector) -> tuple[Search, Vector]:
+        restrictions = task.restrictions_at(params)
+        return replace(plain, restrictions=restrictions), restrictions.onto_sides(params)
 
-    params = likelihood.vector(result.params)
-    fit = tested = search_near(params).at(params)
+    search, params = near(likelihood.vector(result.params))
+    fit = tested = search.at(params)
     can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
     said = f"{likelihood.options.optimizer_algorithm} said: {result.message}."
     if _was_stopped(result, likelihood.options.optimizer_options):
@@ -68,8 +70,8 @@ def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
     if can_finish and not tested.is_maximum:
         # Under nonlinear constraints, the end is a maximum along its own tangents.
         for _ in range(_MOST_TANGENTS if task.nonlinear else 1):
-            params = fit.params
-            fit = search_near(params).maxima([params])[0]
+            search, params = near(fit.params)
+            fit = search.maxima([params])[0]
             if not task.nonlinear or np.allclose(fit.params, params, rtol=1e-9, atol=0):
                 said += " That was short of a maximum, so skillmodels-rs went on from there."
                 break

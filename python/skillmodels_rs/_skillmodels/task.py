@@ -55,7 +55,7 @@ class Task:
                 '`start_params` must be a DataFrame with the column "value", and the four index '
                 "levels of the parameters."
             )
-        own = _column(start_params, "value", index)
+        self._own = own = _column(start_params, "value", index)
         self.lower = np.fmax(
             template["lower_bound"].to_numpy(), _column(start_params, "lower_bound", index)
         )
@@ -150,6 +150,17 @@ class Task:
         starts = search.splits(self.start, self.is_open, rng) if is_split else [self.start]
         n_more = (n_starts or 0) - len(starts)
         return starts[:n_starts] + [search.scattered(starts[0], rng) for _ in range(n_more)]
+
+    def guess_above(self, params: Vector) -> Vector | None:
+        """Our own start, if it is higher than where the Spearman values led.
+
+        They put each factor's mean at zero, from where distant data can lead to a poor maximum.
+        """
+        own = self.likelihood
+        if own.options.start_params_strategy != "spearman":
+            return None
+        guess = self._guess(self.restrictions.pooled(self._own))
+        return guess if own.loglike(own.frame(guess)) > own.loglike(own.frame(params)) else None
 
     def best_start(self, progress: Progress) -> Vector:
         """One start that also keeps the order of the components, for other optimisers."""
