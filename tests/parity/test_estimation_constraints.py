@@ -70,6 +70,23 @@ def test_a_users_constraint(name):
     assert np.abs(values - default_fit().params["value"]).max() > 0.005
 
 
+@pytest.mark.parametrize("name", CONSTRAINTS)
+def test_optimagic_gets_a_start_that_meets_a_users_constraint(name):
+    constraints = [CONSTRAINTS[name]]
+    result = quietly(*model(), constraints=constraints, optimizer_algorithm="scipy_slsqp")
+    expected = quietly(*model(), constraints=constraints)
+    assert result.success
+    assert result.loglikelihood == pytest.approx(expected.loglikelihood, abs=SAME)
+
+
+def test_the_template_completes_fixed_shares():
+    spec, data = model(replace(DESIGN, transitions=("log_ces", "linear", "linear"), n_mixtures=3))
+    fixed = _frame([CROSS, ("mixture_weights", 0, "mixture_1", "-")], 0.6)
+    inputs = skillmodels_rs.get_maximization_inputs(spec, data, fixed_params=fixed)
+    om.check_constraints(inputs["params_template"], inputs["constraints"])
+    assert (inputs["params_template"]["value"][fixed.index] == 0.6).all()
+
+
 def test_each_way_to_fix_a_parameter():
     constraints = [om.FixedConstraint(_rows([SLOPE])), FixedConstraintWithValue(loc=CROSS, value=0)]
     values = _assert_as_optimagic(

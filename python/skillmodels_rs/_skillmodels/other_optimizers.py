@@ -64,7 +64,7 @@ def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
     search, params = near(likelihood.vector(result.params))
     fit = tested = search.at(params)
     can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
-    said = f"{likelihood.options.optimizer_algorithm} said: {result.message}."
+    said = f"{likelihood.options.optimizer_algorithm} said: {str(result.message).rstrip('.')}."
     if _was_stopped(result, likelihood.options.optimizer_options):
         return fit, replace(result, success=bool(result.success and fit.is_maximum), message=said)
     if can_finish and not tested.is_maximum:

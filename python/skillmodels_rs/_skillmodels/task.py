@@ -163,9 +163,11 @@ class Task:
         return guess if own.loglike(own.frame(guess)) > own.loglike(own.frame(params)) else None
 
     def best_start(self, progress: Progress) -> Vector:
-        """One start that also keeps the order of the components, for other optimisers."""
+        """One start for other optimisers. It meets the constraints, and the components' order."""
         search = self.search(progress)
         start, means = self.starts(search, 1)[0], search.model.states[:, 0]
+        if any(linear.is_broken_by(start) for linear in self.restrictions.linear):
+            start = search.at(start).params
         if self.is_open[components.positions(search.model)].all():
             return components.in_order(search.model, start)
         # Each open mean moves between those before it and the given ones after it.
