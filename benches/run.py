@@ -23,9 +23,9 @@ DEFAULT_SECTIONS = (
     "limits",
     "fit",
 )
-SECTIONS = *DEFAULT_SECTIONS, "gpu"
+SECTIONS = *DEFAULT_SECTIONS, "maxima", "gpu"
 FLAGS = {
-    "--quick": "a few small cases and unfinished fits, to see that all runs",
+    "--quick": "a few small cases, to see that all runs",
     "--full": "also run tuned JAX, which compiles slowly, where no target needs it",
     "--ours-only": "skip the baselines",
     "--plot": "write docs/speedup.svg from the likelihood section",

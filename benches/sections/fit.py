@@ -1,98 +1,96 @@
-"""A whole `estimate_chs`, from Spearman start values to standard errors."""
+"""A default `estimate_chs` with standard errors, the largest fit, and the bootstrap."""
 
-from contextlib import nullcontext
+import math
+import resource
+import statistics
+import warnings
 from functools import partial
-from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
+import random_models
 import skillmodels
 import skillmodels_rs
-from harness import (
-    OURS,
-    SKILLMODELS,
-    Options,
-    Target,
-    largest_error,
-    number,
-    once,
-    print_table,
-    print_targets,
-    progress,
-)
-from workloads import WORKLOADS, Workload
+from harness import Options, largest_error, measure, number, once, print_table, progress, verdict
+from isolation import MEGABYTE, in_fresh_process
+from models import MODELS
+from workloads import NO_SEEDING, WORKLOADS, Workload, ageing
 
-# The packaged CHS model pins no location, so the standard errors of its intercepts are noise.
-PINNED = "chs with its locations pinned"
-GOALS = {"chs": 30, PINNED: 30, "cnlsy": 1}
+MEAN_GOAL, WORST_GOAL = 1.5, 4
+LARGE, LARGE_SECONDS, LARGE_MEGABYTES = 17776, 60, 2000
 
 
-class Fit(NamedTuple):
-    loglike: float
-    estimates: np.ndarray
-    standard_errors: np.ndarray
+def _fit(workload: Workload) -> skillmodels.CHSEstimationResult:
+    result = skillmodels.estimate_chs(*workload[:2], require_initial_anchors=False)
+    result.likelihood_result.se()
+    return result
 
 
-def _locations(params: pd.DataFrame) -> pd.DataFrame:
-    is_location = [
-        kind == "initial_states" or (kind, period, term) == ("transition", 0, "constant")
-        for kind, period, _, term in params.index
+def _our_fit(workload: Workload) -> skillmodels.CHSEstimationResult:
+    with skillmodels_rs.accelerate(), warnings.catch_warnings(action="ignore"):
+        return _fit(workload)
+
+
+def _in_gradients(options: Options) -> None:
+    """skillmodels' gradient at our estimate is the unit, and confirms our likelihood."""
+    cases = {name: build for name, build in (WORKLOADS | MODELS).items() if name != "ageing"}
+    cases |= {f"random{seed}": partial(random_models.draw, seed) for seed in range(100, 112)}
+    rows, costs = [], {}
+    for name in filter(options.selects, ["chs_linear"] if options.quick else cases):
+        workload = cases[name]()
+        if len(workload[1].index.unique(0)) < 1000:
+            continue
+        progress(f"Fit: {name}")
+        ours = measure(partial(_our_fit, workload), 0.01)
+        result = ours.result
+        row = [name, f"{result.loglikelihood:.3f}", "yes" if result.success else "**no**"]
+        row += [str(result.optimize_result.n_fun_evals), number(ours.seconds)]
+        if not options.ours_only:
+            inputs = skillmodels.get_maximization_inputs(*workload[:2], chs_options=NO_SEEDING)
+            unit = measure(partial(inputs["loglike_and_gradient"], result.params), 0.01)
+            costs[name] = ours.seconds / unit.seconds
+            error = largest_error(result.loglikelihood, unit.result[0])
+            row += [number(costs[name]), options.check(f"fit: {name}", error, 1e-7)]
+        rows.append(row + ["–"] * (7 - len(row)))
+    header = ["model", "log-likelihood", "success", "passes", "seconds", "gradients", "difference"]
+    print_table("Default fits, in skillmodels' gradients", header, rows)
+    if costs:
+        mean, worst = statistics.geometric_mean(costs.values()), max(costs, key=costs.__getitem__)
+        print(f"\nGeometric mean {mean:.2f} ({verdict(mean <= MEAN_GOAL, str(MEAN_GOAL))}).")
+        print(f"Worst {costs[worst]:.1f} at {worst} ({verdict(costs[worst] <= WORST_GOAL, '4')}).")
+
+
+def _large() -> tuple[float, float, bool]:
+    """The peak is that of the whole process, with the data frame."""
+    timing = once(partial(_our_fit, ageing(LARGE)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / MEGABYTE
+    return timing.seconds, peak, timing.result.success
+
+
+def _paper(options: Options) -> None:
+    progress("Fit: robust errors and the bootstrap")
+    workload, n_draws = WORKLOADS["chs"](), 4 if options.quick else 1000
+    with warnings.catch_warnings(action="ignore"):
+        result = skillmodels_rs.fit(*workload[:2])
+        robust, drawn = once(result.se), once(partial(result.bootstrap, n_draws))
+    is_compared = not (options.quick or options.ours_only)
+    plain = once(partial(_fit, workload)).seconds if is_compared else math.nan
+    rows = [
+        ["robust errors", number(robust.seconds), verdict(robust.seconds <= 2, "2")],
+        [repr(drawn.result), number(drawn.seconds), "–"],
     ]
-    return params.loc[is_location, ["value"]].assign(value=0.0)
-
-
-def _fit(contender: str, workload: Workload, *, pinned: bool, quick: bool) -> Fit:
-    spec, data, params = workload
-    fixed = _locations(params) if pinned else None
-    if quick:
-        data = data.loc[data.index.unique(0)[:400]]
-    options = skillmodels.CHSEstimationOptions(
-        start_params_strategy="spearman",
-        optimizer_options={"stopping_maxiter": 2} if quick else {},
-    )
-    with skillmodels_rs.accelerate() if contender == OURS else nullcontext():
-        result = skillmodels.estimate_chs(
-            spec, data, options, fixed_params=fixed, require_initial_anchors=False
-        )
-        # Under constraints, estimagic simulates the covariance.
-        errors = result.likelihood_result.se(seed=0)
-    estimates, errors = (t["value"].to_numpy(dtype=float) for t in (result.params, errors))
-    return Fit(result.loglikelihood, estimates, errors)
-
-
-def _differences(name: str, ours: Fit, theirs: Fit, options: Options) -> list[str]:
-    """The tolerances allow for two runs of the optimiser stopping a little apart."""
-    # A parameter that is pinned has no standard error, and one without data gets rounding noise.
-    free = theirs.standard_errors > 1e-5
-    scale = theirs.standard_errors[free]
-    loglike = largest_error(ours.loglike, theirs.loglike)
-    estimates = np.max(np.abs(ours.estimates - theirs.estimates)[free] / scale)
-    errors = np.max(np.abs(ours.standard_errors[free] / scale - 1))
-    return [
-        options.check(f"fit: {name}, optimum", loglike, 1e-6),
-        options.check(f"fit: {name}, estimates", estimates, 0.25),
-        "–" if name == "chs" else options.check(f"fit: {name}, standard errors", errors, 0.05),
-    ]
+    if is_compared:
+        rows[1][2] = verdict(drawn.seconds < plain / 2, number(plain / 2))
+        rows.append(["a default fit of plain skillmodels", number(plain), "–"])
+    print_table("Inference for chs (s)", ["work", "time", "target"], rows)
 
 
 def run(options: Options) -> None:
-    rows, targets = [], []
-    for name in filter(options.selects, GOALS):
-        progress(f"Fit: {name}")
-        fit = partial(
-            _fit, workload=WORKLOADS[name.split()[0]](), pinned=name == PINNED, quick=options.quick
-        )
-        ours = once(partial(fit, OURS))
-        row = [name, f"{ours.result.loglike:.3f}", number(ours.seconds)]
-        if options.ours_only:
-            rows.append([*row, *["–"] * 4])
-            continue
-        theirs = once(partial(fit, SKILLMODELS))
-        differences = _differences(name, ours.result, theirs.result, options)
-        rows.append([*row, number(theirs.seconds), *differences])
-        speedup = {name: theirs.seconds / ours.seconds}
-        targets.append(Target(f"{name}, over skillmodels", speedup, GOALS[name]))
-    gaps = "optimum, relative", "estimates, in s.e.", "s.e., relative"
-    header = ["model", "log-likelihood", OURS, SKILLMODELS, *(f"Δ {g}" for g in gaps)]
-    print_table("`estimate_chs` with standard errors (s)", header, rows)
-    print_targets("Fit, against the targets", targets)
+    _in_gradients(options)
+    if options.selects("ageing") and not options.quick:
+        progress(f"Fit: ageing({LARGE})")
+        seconds, peak, success = in_fresh_process(_large)
+        row = [number(seconds), verdict(seconds <= LARGE_SECONDS, str(LARGE_SECONDS))]
+        row += [number(peak), verdict(peak <= LARGE_MEGABYTES, str(LARGE_MEGABYTES)), str(success)]
+        header = ["seconds", "target", "peak MB", "target", "success"]
+        print_table(f"ageing({LARGE}), from the frame to standard errors", header, [row])
+    if options.selects("bootstrap"):
+        _paper(options)

@@ -35,6 +35,15 @@ impl Pairs {
             self.0.push_back(Pair { s, y, inverse: curvature.recip() });
         }
     }
+
+    /// `yᵀ H y / sᵀy` for the last pair: by how much `base` alone would overshoot along it.
+    pub fn excess(&self, base: &Damped) -> f64 {
+        self.0.back().map_or(1.0, |Pair { y, inverse, .. }| {
+            let mut solved = y.clone();
+            base.solve(&mut solved);
+            inverse * dot(y, &solved)
+        })
+    }
 }
 
 #[derive(Clone, Copy)]

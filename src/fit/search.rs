@@ -18,10 +18,6 @@ const AIM: f64 = 5e-4;
 /// Below this damping, rounding in B would decide the step.
 pub const LEAST_DAMPING: f64 = 1e-11;
 
-pub fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
 /// How a search ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -82,7 +78,7 @@ enum Move {
 
 /// With fewer individuals for each coordinate, the whole B is too noisy to steer by.
 fn steers_by_whole(problem: &Problem, chart: &Chart) -> bool {
-    problem.n_counted as f64 >= tune("WHOLE", 3.0) * chart.len() as f64
+    problem.n_counted >= 6 * chart.len()
 }
 
 /// A feasible point close to `params`.
@@ -108,10 +104,10 @@ impl<'a> Search<'a> {
         problem: &'a Problem, chart: Chart, point: Point, curvature: Option<&Metric>,
     ) -> Result<Self> {
         let (metric, damping) = match curvature {
-            Some(known) => (known.clone(), tune("L0B", 1e-4)),
+            Some(known) => (known.clone(), 1e-4),
             None => (
                 Metric::new(problem, &chart, &point, steers_by_whole(problem, &chart), None)?,
-                tune("L0", 1e-2),
+                1e-2,
             ),
         };
         // A known curvature is that of the maximum, however much is gained on the way there.
@@ -207,7 +203,7 @@ impl<'a> Search<'a> {
                 gain > 1e-4 * first.max(0.0) && best.as_ref().is_none_or(|best| gain > best.0);
             if is_better {
                 best = Some((gain, length, trial, is_blocked));
-                if is_blocked || last < tune("WOLFE", 0.9) * first {
+                if is_blocked || last < 0.9 * first {
                     break;
                 }
             } else {
@@ -275,15 +271,15 @@ impl<'a> Search<'a> {
 
     /// A metric costs about this many passes.
     fn metric_cost(&self) -> usize {
-        2 + self.chart.len() / tune("COST", 500.0) as usize
+        2 + self.chart.len() / 500
     }
 
     /// Takes a new metric after a large gain, or after many steps.
     fn keep_metric_current(&mut self) -> Result<()> {
-        let has_moved = self.point.loglike - self.measured.0 > tune("MOVED", 20.0);
-        let wait = if has_moved { tune("WAIT", 2.0) } else { tune("AGE", 15.0) } as usize;
+        let has_moved = self.point.loglike - self.measured.0 > 20.0;
+        let wait = if has_moved { 2 } else { 10 };
         if self.n_passes - self.measured.1 >= wait * self.metric_cost() {
-            if has_moved && tune("KEEP", 0.0) == 0.0 {
+            if has_moved {
                 self.pairs = Pairs::default();
             }
             self.refresh(self.damped.damping)?;
@@ -295,11 +291,15 @@ impl<'a> Search<'a> {
     fn advance(&mut self, step: &[f64]) -> Result<bool> {
         let is_uphill = dot(&self.point.gradient, step) > 0.0;
         match if is_uphill { self.go(step)? } else { Move::Failed } {
-            Move::Taken(length) if length < 1.0 => self.damp(self.damped.damping * tune("UP", 4.0)),
-            Move::Taken(_) if self.damped.damping > LEAST_DAMPING => {
-                self.damp(self.damped.damping / tune("DOWN", 4.0))
+            // B can be far flatter than the likelihood, and the damping has to make up for that.
+            Move::Taken(length) => {
+                let (excess, damping) = (self.pairs.excess(&self.damped), self.damped.damping);
+                if excess > 2.0 || length < 0.2 {
+                    self.damp(damping * 10.0);
+                } else if excess < 1.3 && length >= 1.0 && damping > LEAST_DAMPING {
+                    self.damp(damping / 10.0);
+                }
             }
-            Move::Taken(_) => {}
             Move::Blocked if self.change_chart()? => {}
             Move::Blocked | Move::Failed => {
                 self.pairs = Pairs::default();
@@ -319,14 +319,6 @@ impl<'a> Search<'a> {
             self.keep_metric_current()?;
             let mut step = self.step();
             let (promise, damping) = (dot(&self.point.gradient, &step), self.damped.damping);
-            if std::env::var("TRACE").is_ok() {
-                eprintln!(
-                    "{:4} {:.6} promise {promise:.2e} damping {damping:.0e} age {}",
-                    self.n_passes,
-                    self.point.loglike,
-                    self.n_passes - self.measured.1
-                );
-            }
             if promise >= TOLERANCE.powi(2) / 10.0 {
                 close_since = self.n_passes;
             }

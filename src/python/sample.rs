@@ -31,12 +31,6 @@ impl PySample {
         detached(py, || Filter::new(decoder::decode(model.as_bytes())?)?.sample(panel).map(Self))
     }
 
-    fn with_model(&self, py: Python, model: &str) -> PyResult<Self> {
-        detached(py, || {
-            self.0.with_filter(&Filter::new(decoder::decode(model.as_bytes())?)?).map(Self)
-        })
-    }
-
     fn loglikes<'py>(
         &self, py: Python<'py>, params: Vector,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
