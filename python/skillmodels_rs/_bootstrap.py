@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,20 +22,34 @@ class Bootstrap:
     has_error: pd.Series
     """False for the parameters that are fixed, unidentified or at a bound in the fit."""
     seed: int
+    n_units: int
+    """How many individuals or clusters each draw takes."""
+    loglikelihood: float
+    """Of the fit to the whole sample."""
 
     @staticmethod
     def join(parts: Iterable[Bootstrap]) -> Bootstrap:
         """One result from several ranges of draws."""
         import pandas as pd
 
-        first, *_ = parts = list(parts)
-        if not all(p.seed == first.seed and p.has_error.equals(first.has_error) for p in parts):
+        parts = list(parts) if isinstance(parts, Iterable) else []
+        if not parts or not all(isinstance(part, Bootstrap) for part in parts):
+            raise TypeError("`parts` must be a list of one or more results of `bootstrap`.")
+        if not all(map(parts[0]._is_like, parts)):
             raise ValueError("`parts` must come from one fit and one seed.")
         converged = pd.concat([part.converged for part in parts]).sort_index()
         if converged.index.has_duplicates:
             raise ValueError("`parts` must not share any draw.")
         estimates = pd.concat([part.estimates for part in parts]).sort_index()
-        return Bootstrap(estimates, converged, first.has_error, first.seed)
+        return replace(parts[0], estimates=estimates, converged=converged)
+
+    def _is_like(self, other: Bootstrap) -> bool:
+        """Each job of an array may repeat the fit, and its last digits depend on the machine."""
+        return (
+            (self.seed, self.n_units) == (other.seed, other.n_units)
+            and self.has_error.equals(other.has_error)
+            and abs(self.loglikelihood - other.loglikelihood) < 0.01
+        )
 
     def se(self) -> pd.Series:
         """The standard deviation of each parameter's draws."""
@@ -42,6 +57,8 @@ class Bootstrap:
 
     def ci(self, level: float = 0.95) -> pd.DataFrame:
         """The percentile interval, in the columns "ci_lower" and "ci_upper"."""
+        if not isinstance(level, Real):
+            raise TypeError("`level` must be a number, such as 0.95.")
         if not 0 < level < 1:
             raise ValueError(f"`level` must lie between 0 and 1, but is {level}.")
         ends = self.estimates[self.converged].quantile([(1 - level) / 2, (1 + level) / 2]).T

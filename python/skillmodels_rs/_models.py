@@ -61,7 +61,7 @@ def get_maximization_inputs(
     weights: str | None = None,
     mesh: Mesh | None = None,
 ) -> dict[str, Any]:
-    """skillmodels' function of the same name, on our filter.
+    """skillmodels' function of the same name, on our filter and with our default start values.
 
     Args:
         model_spec: The model.
@@ -124,21 +124,21 @@ def fit(
             terminal or a notebook.
         mesh: Devices to spread the individuals over.
     """
-    from skillmodels_rs._skillmodels import result
+    from skillmodels_rs._skillmodels import fitting
 
-    return result.fit(
+    return fitting.fit(
         model_spec,
         data,
-        chs_options,
-        start_params,
-        fixed_params,
-        constraints,
-        weights,
-        cluster,
-        n_starts,
-        seed,
-        progress,
-        mesh,
+        chs_options=chs_options,
+        start_params=start_params,
+        fixed_params=fixed_params,
+        constraints=constraints,
+        weights=weights,
+        cluster=cluster,
+        n_starts=n_starts,
+        seed=seed,
+        progress=progress,
+        mesh=mesh,
     )
 
 

@@ -1,6 +1,7 @@
 """The examples and the manual's Python code run as a user would run them."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def _run(*arguments):
+def _run(*arguments, folder=ROOT):
     child = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=900
+        [sys.executable, *arguments], cwd=folder, capture_output=True, text=True, timeout=900
     )
     assert child.returncode == 0, child.stderr
     return child.stdout
@@ -26,8 +27,10 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_on_a_page(page):
-    _run("-c", "\n".join(_code(page)))
+def test_code_on_a_page(page, tmp_path):
+    """In a folder of its own, as it may write files."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    _run("-c", "\n".join(_code(page)), folder=tmp_path)
 
 
 def test_csv_example_recovers_the_simulated_slope():

@@ -48,10 +48,11 @@ class Sampling(NamedTuple):
     is_clustered: bool
 
     @classmethod
-    def of(cls, labels: pd.Series, is_counted: np.ndarray, *, is_clustered: bool) -> Self:
-        units, counted = np.full(len(labels), -1), labels[is_counted]
-        units[is_counted] = clustered(counted).clusters if is_clustered else range(len(counted))
-        return cls(units, is_clustered)
+    def of(cls, is_counted: np.ndarray, clusters: pd.Series | None) -> Self:
+        units = np.where(is_counted, is_counted.cumsum() - 1, -1)
+        if clusters is not None:
+            units[is_counted] = clustered(clusters[is_counted]).clusters
+        return cls(units, clusters is not None)
 
     @property
     def n_obs(self) -> int:
@@ -69,4 +70,5 @@ class Sampling(NamedTuple):
     def counts(self, seed: int, draw: int) -> np.ndarray:
         """How often each individual is in a bootstrap sample."""
         drawn = np.random.default_rng([seed, draw]).integers(self.n_units, size=self.n_units)
+        # The unit −1 reads the last count, which is of nobody.
         return np.asarray(np.bincount(drawn, minlength=self.n_units + 1)[self.units], float)

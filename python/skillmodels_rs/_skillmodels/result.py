@@ -1,4 +1,4 @@
-"""`skillmodels_rs.fit` and its result."""
+"""The result of `skillmodels_rs.fit`."""
 
 import math
 from functools import cached_property
@@ -6,19 +6,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import optimagic as om
 import pandas as pd
-from jax.sharding import Mesh
 from scipy.special import ndtr, ndtri
-from skillmodels import CHSEstimationOptions, ModelSpec
 
 from skillmodels_rs import _native
 from skillmodels_rs._bootstrap import Bootstrap
 from skillmodels_rs._filter.sample import Vector
 from skillmodels_rs._fit import clusters, progress, search
 from skillmodels_rs._fit.verdict import Verdict, listed
-from skillmodels_rs._skillmodels import data as reader
-from skillmodels_rs._skillmodels import estimation, inputs, other_optimizers, tables, warn
+from skillmodels_rs._skillmodels import tables, warn
+from skillmodels_rs._skillmodels.panel import Panel
 from skillmodels_rs._skillmodels.task import Task
 from skillmodels_rs._warnings import FitWarning
 
@@ -27,60 +24,20 @@ _METHODS = "jacobian", "hessian", "robust", "cluster_robust"
 _BATCH = 2**22
 
 
-def _require_count(name: str, value: Any, least: int) -> None:
+def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"`{name}` must be an integer.")
     if int(value) < least:
         raise ValueError(f"`{name}` must be at least {least}, but is {value}.")
 
 
-def fit(
-    model_spec: ModelSpec,
-    data: pd.DataFrame,
-    chs_options: CHSEstimationOptions | None,
-    start_params: pd.DataFrame | None,
-    fixed_params: pd.DataFrame | None,
-    constraints: list[Any] | None,
-    weights: Any,
-    cluster: Any,
-    n_starts: int | None,
-    seed: int,
-    is_shown: bool | None,
-    mesh: Mesh | None,
-) -> "FitResult":
-    _require_count("n_starts", 1 if n_starts is None else n_starts, 1)
-    _require_count("seed", seed, 0)
-    if not isinstance(is_shown, bool | None):
-        raise TypeError("`progress` must be True, False or None.")
-    listing = [] if constraints is None else constraints
-    if not (
-        isinstance(listing, list | tuple)
-        and all(isinstance(c, om.constraints.Constraint) for c in listing)
-    ):
-        raise TypeError("`constraints` must be a list of optimagic's constraints, or None.")
-    likelihood = inputs.checked_likelihood(model_spec, data, chs_options, mesh, weights)
-    if "design_info" in likelihood.options.estimate_ml_options:
-        raise ValueError("`fit` takes `weights` and `cluster` in place of a `design_info`.")
-    is_counted = likelihood.panel.is_measured().any(axis=0)
-    if likelihood.weights is not None:
-        is_counted &= likelihood.weights > 0
-    units = pd.Series(np.arange(len(is_counted)), name="individual")
-    if cluster is not None:
-        units = reader.by_individual(data, likelihood.panel, "cluster", cluster)
-    sampling = clusters.Sampling.of(units, is_counted, is_clustered=cluster is not None)
-    task = estimation.set_up(likelihood, start_params, fixed_params, constraints)
-    if (n_starts or 1) > 1 and other_optimizers.is_wanted(task):
-        raise ValueError(
-            "`n_starts` needs our optimiser, so it goes with no other algorithm, no optimiser "
-            "options, no logging and only linear `constraints`."
-        )
-    verdict, summary, fits = estimation.maximize(task, n_starts, seed, is_shown)
-    return FitResult(task, verdict, summary, fits, sampling, is_shown)
-
-
 class FitResult:
     """The estimates, and all that follows from them. `method` is one of "jacobian", "hessian",
-    "robust" and "cluster_robust". By default it is robust, by cluster if there is one."""
+    "robust" and "cluster_robust". By default it is robust, by cluster if there is one.
+
+    A pickled result holds the data, and is meant for workers with the same version of this package.
+    To keep results, store `params`, `summary()` and `cov()`, which are plain frames.
+    """
 
     params: pd.DataFrame
     """skillmodels' frame, with the column "value"."""
@@ -99,6 +56,7 @@ class FitResult:
     def __init__(
         self,
         task: Task,
+        panel: Panel,
         verdict: Verdict,
         summary: Any,
         fits: list[_native.Fit],
@@ -114,6 +72,8 @@ class FitResult:
         self._likelihood, self._vector = task.likelihood, verdict.fit.params
         self._restrictions, self._is_linear = task.restrictions_at(self._vector), not task.nonlinear
         self._sampling, self._is_shown, self._status = sampling, is_shown, verdict.status
+        # Unlike the likelihood's, it has the measurements of those without weight.
+        self._panel = panel
         self._covariances: dict[str, Vector] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,10 +96,8 @@ class FitResult:
             design = self._sampling.design if method == "cluster_robust" else None
             with progress.bar(self._is_shown, "Standard errors", "passes") as report:
                 self._covariances[method] = self._fit.covariance(method, design, report)
-            if (
-                is_flat := np.isnan(self._covariances[method].diagonal())
-                & (self._status == "estimated")
-            ).any():
+            is_flat = np.isnan(self._covariances[method].diagonal()) & (self._status == "estimated")
+            if is_flat.any():
                 warn(
                     "The Hessian does not curve down in every direction, so these parameters have "
                     f"no {method} standard error: {listed(self._likelihood.index[is_flat])}",
@@ -175,18 +133,21 @@ class FitResult:
         if not isinstance(smoothed, bool):
             raise TypeError("`smoothed` must be True or False.")
         own = self._likelihood
-        return tables.states_by_row(
-            own.model, own.spec, own.panel, own.rows, self._vector, smoothed
-        )
+        return tables.states_by_row(own.model, own.spec, self._panel, self._vector, smoothed)
 
     def bootstrap(self, draws: int | range, seed: int = 0) -> Bootstrap:
-        """Fits to resampled individuals or clusters. Draw k depends only on `seed` and k."""
+        """Fits to resampled individuals or clusters. `draws` is a count, or a range of numbers.
+
+        Draw k takes the units `numpy.random.default_rng([seed, k]).integers(n, size=n)`. The n
+        individuals are numbered in the order of their ids, and clusters by their first individual.
+        Those without weight or measurements are left out.
+        """
         if not isinstance(draws, range):
-            _require_count("draws", draws, 1)
+            require_count("draws", draws, 1)
             draws = range(draws)
         if not draws or min(draws[0], draws[-1]) < 0:
             raise ValueError(f"`draws` must be a range of numbers from 0 up, but is {draws}.")
-        _require_count("seed", seed, 0)
+        require_count("seed", seed, 0)
         if not self._is_linear:
             raise ValueError("The bootstrap needs a fit whose `constraints` are all linear.")
         size, parts = max(_BATCH // len(self._sampling.units), 32), []
@@ -203,6 +164,8 @@ class FitResult:
             pd.Series(converged, numbers, name="converged"),
             pd.Series(self._status == "estimated", index),
             int(seed),
+            self._sampling.n_units,
+            self.loglikelihood,
         )
         if not converged.all():
             warn(repr(result), FitWarning)

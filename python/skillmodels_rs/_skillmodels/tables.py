@@ -69,13 +69,13 @@ def anchor_states_df(
 
 
 def states_by_row(
-    model: Model, spec: ModelSpec, panel: Panel, rows: Data, params: Any, smoothed: bool
+    model: Model, spec: ModelSpec, panel: Panel, params: Any, smoothed: bool
 ) -> pd.DataFrame:
     """On the user's own index, with NaN in the rows that the model does not read.
 
     With endogenous factors, a period has two of the filter's. They are measured in the second.
     """
-    found = reports.run(model, rows, params, "smoothed" if smoothed else "filtered")
+    found = reports.run(model, panel.arrays(), params, "smoothed" if smoothed else "filtered")
     periods, is_there = np.arange(len(panel.periods)), panel.rows >= 0
     first = np.searchsorted(panel.period_of, periods)
     last = np.searchsorted(panel.period_of, periods, side="right") - 1
