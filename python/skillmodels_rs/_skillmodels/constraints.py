@@ -51,7 +51,7 @@ class Locator:
         if isinstance(loc, tuple) and all(isinstance(part, str | int) for part in loc):
             return self._by_key.get(loc)
         if isinstance(loc, list | tuple | pd.MultiIndex):
-            found = [self._by_key.get(key, ()) if isinstance(key, tuple) else () for key in loc]
+            found = [self._by_key.get(key, []) if isinstance(key, tuple) else [] for key in loc]
             return [own[0] for own in found] if all(len(own) == 1 for own in found) else None
         return self._by_key.get(loc) if isinstance(loc, str) else None
 

@@ -14,21 +14,25 @@ OFF = "off"
 _mode = OFF
 
 
-def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+Body = Callable[..., Any]
+
+
+def _both(function: Body) -> dict[str, Body]:
     return {"filter": function, "fit": function}
 
 
+_INPUTS: dict[str, Body] = {
+    "predict": inputs.with_our_predict,
+    "filter": partial(inputs.in_place_of_skillmodels, own_starts=False),
+    "fit": partial(inputs.in_place_of_skillmodels, own_starts=True),
+}
 # For each mode, what runs in a public function's place. It gets all arguments by name.
-_BODIES: dict[original.Original, dict[str, Callable[..., Any]]] = {
-    original.get_maximization_inputs: {
-        "predict": inputs.with_our_predict,
-        "filter": partial(inputs.in_place_of_skillmodels, own_starts=False),
-        "fit": partial(inputs.in_place_of_skillmodels, own_starts=True),
-    },
+_BODIES: dict[original.Original, dict[str, Body]] = {
+    original.get_maximization_inputs: _INPUTS,
     original.estimate_chs: {"fit": estimation.estimate_chs},
 }
 # For each mode, what one of skillmodels' modules sees under a name.
-_NAMES: dict[tuple[Any, str], dict[str, Callable[..., Any]]] = {
+_NAMES: dict[tuple[Any, str], dict[str, Body]] = {
     (estimate, "estimate_ml"): {"filter": filter_only.estimate_ml},
     (individual_states, "get_maximization_inputs"): _both(inputs.for_states),
     (individual_states, "anchor_states_df"): _both(tables.anchor_states_df),
