@@ -3,13 +3,15 @@
 //! The description is JSON and holds the transition's whole tape, so it means the same in
 //! every process.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use crate::batch::{Kernel, Program, Recorded, Signature, Tangent};
 use crate::error::{Error, Result, require};
 use crate::filter::history::{History, Report};
 use crate::filter::model::Model;
-use crate::filter::{FilterPass, N_DATA, Pass, Prepared};
+use crate::filter::{Family, FilterPass, N_DATA, Pass, Prepared};
 use crate::kalman::predict::Form;
 use crate::kalman::{MAX_WIDTH, Sizes, linear};
 use crate::memory;
@@ -51,14 +53,20 @@ enum Base {
     },
     Update {
         sizes: Sizes,
+        #[serde(default)]
+        has_sides: bool,
     },
     Contributions(Contributions),
     Filter {
         model: Box<Model>,
+        #[serde(default)]
+        families: Option<Vec<Family>>,
         pass: Pass,
     },
     History {
         model: Box<Model>,
+        #[serde(default)]
+        families: Option<Vec<Family>>,
         report: Report,
     },
 }
@@ -139,15 +147,17 @@ impl Base {
                 sizes.check()?;
                 Runner::new(Summarise(sizes))
             }
-            Self::Update { sizes } => {
+            Self::Update { sizes, has_sides } => {
                 sizes.check()?;
-                Runner::new(Update { sizes, adjoint })
+                Runner::new(Update { sizes, has_sides, adjoint })
             }
             Self::Contributions(kernel) => Runner::new(contributions(&kernel, adjoint)?),
-            Self::Filter { model, pass } => Runner::new(filter(*model, pass, adjoint)?),
-            Self::History { model, report } => {
+            Self::Filter { model, families, pass } => {
+                Runner::new(filter(Prepared::new(*model, families)?, pass, adjoint)?)
+            }
+            Self::History { model, families, report } => {
                 check_forward(true)?;
-                Runner::new(History::new(Prepared::new(*model)?, report))
+                Runner::new(History::new(Prepared::new(*model, families)?, report))
             }
         }
     }
@@ -165,12 +175,9 @@ fn on_dual_numbers(kernel: impl Kernel, given: &[bool]) -> Result<Runner> {
     Runner::new(Tangent::new(kernel, given))
 }
 
-fn filter(model: Model, pass: Pass, adjoint: bool) -> Result<FilterPass> {
+fn filter(prepared: Arc<Prepared>, pass: Pass, adjoint: bool) -> Result<FilterPass> {
     require!(!adjoint || pass == Pass::Values, "kernel", "has no adjoint of this pass");
-    Ok(FilterPass {
-        prepared: Prepared::new(model)?,
-        pass: if adjoint { Pass::Adjoint } else { pass },
-    })
+    Ok(FilterPass { prepared, pass: if adjoint { Pass::Adjoint } else { pass } })
 }
 
 /// Recording takes memory for each entry of an operand too, even if nothing reads it.
@@ -200,8 +207,9 @@ impl Spec {
         // Dual numbers need no recording, so the model's size does not matter to them.
         if let [Derivative::Tangent { given }] = &spec.derivatives[..] {
             match &spec.base {
-                Base::Filter { model, pass } if spec.adjoint || *pass != Pass::Values => {
-                    return on_dual_numbers(filter(*model.clone(), *pass, spec.adjoint)?, given);
+                Base::Filter { model, families, pass } if spec.adjoint || *pass != Pass::Values => {
+                    let prepared = Prepared::new(*model.clone(), families.clone())?;
+                    return on_dual_numbers(filter(prepared, *pass, spec.adjoint)?, given);
                 }
                 Base::Contributions(kernel) if spec.adjoint => {
                     return on_dual_numbers(contributions(kernel, true)?, given);

@@ -61,6 +61,7 @@ mod tests;
 
 pub use api::*;
 pub use error::{Error, Result};
+pub use filter::Family;
 pub use fit::{Clusters, Constraints, Method, Outcome, Standing};
 pub use kalman::MAX_LATENT_FACTORS;
 pub use real::{Real, Special};

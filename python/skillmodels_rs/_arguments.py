@@ -1,5 +1,6 @@
 """Checks of the arrays that users pass."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,3 +80,35 @@ def coefficients(trans_coeffs: Any, key: str, length: int) -> Array:
     if key not in trans_coeffs:
         raise ValueError(f"`trans_coeffs` has no entry for {key!r}.")
     return shaped(f"trans_coeffs[{key!r}]", trans_coeffs[key], (length,))
+
+
+def missing_observed(
+    variances: Any, indices: Any, n_obs: int, n_observed: int
+) -> tuple[Array, tuple[int, ...]]:
+    """`observed_factor_vars` and `missing_observed_indices`."""
+    try:
+        positions = tuple(map(operator.index, indices))
+    except TypeError:
+        raise TypeError(
+            f"`missing_observed_indices` must be integers, but is {indices!r}."
+        ) from None
+    if len(set(positions) & set(range(n_observed))) < len(positions):
+        raise ValueError(
+            f"`missing_observed_indices` must be distinct positions among the {n_observed} "
+            f"observed factors, but is {positions}."
+        )
+    if variances is None:
+        if positions:
+            raise ValueError("`missing_observed_indices` needs `observed_factor_vars`.")
+        return np.empty((n_obs, 0)), ()
+    return not_negative(
+        "observed_factor_vars", shaped("observed_factor_vars", variances, (n_obs, len(positions)))
+    ), positions
+
+
+def not_negative(name: str, values: Array) -> Array:
+    """Under a transformation of JAX the values are not known, and a negative one gives NaN."""
+    if not isinstance(values, jax.core.Tracer) and (is_negative := np.asarray(values) < 0).any():
+        at = np.argwhere(is_negative)[0].tolist()
+        raise ValueError(f"`{name}` must not be negative, but is {values[tuple(at)]} at {at}.")
+    return values

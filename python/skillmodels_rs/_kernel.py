@@ -151,6 +151,11 @@ class Sizes(NamedTuple):
     n_latent: int
     n_observed: int
     """The number of observed factors in a predict, and of controls in an update."""
+    uncertain: tuple[int, ...] = ()
+    """The observed factors that a predict takes for normal variables."""
 
     def describe(self, kind: str, **rest: Any) -> str:
-        return json.dumps({kind: {"sizes": self._asdict(), **rest}}, separators=(",", ":"))
+        sizes = self._asdict()
+        if uncertain := sizes.pop("uncertain"):
+            rest["uncertain"] = uncertain
+        return json.dumps({kind: {"sizes": sizes, **rest}}, separators=(",", ":"))

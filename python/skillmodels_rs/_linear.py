@@ -13,8 +13,10 @@ from skillmodels_rs._kernel import Kernel, Sizes
 
 
 @lru_cache(maxsize=256)
-def _kernel(n_mixtures: int, n_observed: int, is_constant: tuple[bool, ...]) -> Kernel:
-    sizes = Sizes(n_mixtures, len(is_constant), n_observed)
+def _kernel(
+    n_mixtures: int, n_observed: int, is_constant: tuple[bool, ...], uncertain: tuple[int, ...]
+) -> Kernel:
+    sizes = Sizes(n_mixtures, len(is_constant), n_observed, uncertain)
     return Kernel.of("linear", sizes.describe("linear", is_constant=is_constant))
 
 
@@ -36,10 +38,12 @@ def linear_predict(
     anchoring_scaling_factors: ArrayLike,
     anchoring_constants: ArrayLike,
     observed_factors: ArrayLike,
+    observed_factor_vars: ArrayLike | None = None,
     *,
     latent_factors: Sequence[str],
     constant_factor_indices: Collection[int],
     n_all_factors: int,
+    missing_observed_indices: Sequence[int] = (),
 ) -> tuple[Any, Any]:
     """Move the beliefs one period on through a linear transition.
 
@@ -56,9 +60,12 @@ def linear_predict(
             the next.
         anchoring_constants: Like `anchoring_scaling_factors`.
         observed_factors: (n_obs, n_all_factors − n).
+        observed_factor_vars: (n_obs, len(missing_observed_indices)), and zero where the factor
+            was seen. Elsewhere it is an independent normal with its mean in `observed_factors`.
         latent_factors: The n names.
         constant_factor_indices: The positions of the factors that keep their value.
         n_all_factors: The number of latent and observed factors.
+        missing_observed_indices: Positions among the observed factors.
 
     Returns:
         The predicted states and upper triangular factors, in float64. They are JAX
@@ -80,12 +87,15 @@ def linear_predict(
         )
     is_constant = tuple(index in constant_factor_indices for index in range(n))
     n_all = int(n_all)
+    variances, uncertain = _arguments.missing_observed(
+        observed_factor_vars, missing_observed_indices, n_obs, n_all - n
+    )
     predicted = _dispatch.call(
-        _kernel(n_mixtures, n_all - n, is_constant),
+        _kernel(n_mixtures, n_all - n, is_constant, uncertain),
         states=means,
         upper_chols=upper_chols,
         observed_factors=observed_factors,
-        observed_factor_vars=np.empty((n_obs, 0)),
+        observed_factor_vars=variances,
         shock_sds=shock_sds,
         anchoring_scaling_factors=_latent_columns(
             "anchoring_scaling_factors", anchoring_scaling_factors, n, n_all

@@ -22,7 +22,12 @@ class Runner:
 
 class Sample:
     def __init__(
-        self, model: str, measurements: _Array, controls: _Array, observed_factors: _Array
+        self,
+        model: str,
+        families: str,
+        measurements: _Array,
+        controls: _Array,
+        observed_factors: _Array,
     ) -> None: ...
     def loglikes(self, params: _Array) -> _Array: ...
     def loglike_and_gradient(

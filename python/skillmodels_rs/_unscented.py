@@ -1,6 +1,6 @@
 """The unscented predict, with skillmodels' signature."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from skillmodels_rs import _arguments, _dispatch, _tracing
-from skillmodels_rs._arguments import Array, Shape
+from skillmodels_rs._arguments import Shape
 from skillmodels_rs._kernel import Kernel, Sizes
 
 
@@ -58,13 +58,6 @@ def _stepwise(
     return _dispatch.call(part_kernel(sizes, "moments"), values=values, **arguments)
 
 
-def _weights(sigma_weights: ArrayLike) -> Array:
-    weights = _arguments.array("sigma_weights", sigma_weights)
-    if not isinstance(weights, jax.core.Tracer) and np.asarray(weights).min(initial=0) < 0:
-        raise ValueError(f"`sigma_weights` must not be negative, but is {weights}.")
-    return weights
-
-
 def unscented_predict(
     transition_func: Callable[[Any, jax.Array], jax.Array],
     states: ArrayLike,
@@ -76,6 +69,9 @@ def unscented_predict(
     anchoring_scaling_factors: ArrayLike,
     anchoring_constants: ArrayLike,
     observed_factors: ArrayLike,
+    observed_factor_vars: ArrayLike | None = None,
+    *,
+    missing_observed_indices: Sequence[int] = (),
 ) -> tuple[Any, Any]:
     """Move the beliefs one period on through any transition.
 
@@ -86,12 +82,15 @@ def unscented_predict(
         states: (n_obs, n_mixtures, n).
         upper_chols: (n_obs, n_mixtures, n, n), the factors R of the covariances RᵀR.
         sigma_scaling_factor: The distance of the points from the mean, in rows of R.
-        sigma_weights: (2n + 1,), none negative.
+        sigma_weights: (2 (n + len(missing_observed_indices)) + 1,), none negative.
         trans_coeffs: Arrays for `transition_func`, in a dict or another pytree.
         shock_sds: (n,).
         anchoring_scaling_factors: (2, n_all), for this period and the next.
         anchoring_constants: Like `anchoring_scaling_factors`.
         observed_factors: (n_obs, n_all − n).
+        observed_factor_vars: (n_obs, len(missing_observed_indices)), and zero where the factor
+            was seen. Elsewhere it is an independent normal with its mean in `observed_factors`.
+        missing_observed_indices: Positions among the observed factors.
 
     Returns:
         The predicted states and upper triangular factors, in float64. They are JAX
@@ -103,25 +102,30 @@ def unscented_predict(
     means = _arguments.states(states)
     n_obs, n_mixtures, n = means.shape
     observed = _arguments.columns("observed_factors", observed_factors)
-    sizes, n_all = Sizes(n_mixtures, n, observed.shape[1]), n + observed.shape[1]
+    variances, uncertain = _arguments.missing_observed(
+        observed_factor_vars, missing_observed_indices, n_obs, observed.shape[1]
+    )
+    sizes, n_all = Sizes(n_mixtures, n, observed.shape[1], uncertain), n + observed.shape[1]
     leaves, layout = _tracing.Layout.flatten(trans_coeffs)
     coeffs = [_arguments.array("trans_coeffs", leaf) for leaf in leaves]
     arguments = {
         "states": means,
         "upper_chols": upper_chols,
         "observed_factors": observed,
-        "observed_factor_vars": np.empty((n_obs, 0)),
+        "observed_factor_vars": variances,
         "sigma_scaling_factor": sigma_scaling_factor,
         "shock_sds": shock_sds,
         "anchoring_scaling_factors": anchoring_scaling_factors,
         "anchoring_constants": anchoring_constants,
-        "sigma_weights": _weights(sigma_weights),
+        "sigma_weights": _arguments.not_negative(
+            "sigma_weights", _arguments.array("sigma_weights", sigma_weights)
+        ),
         "trans_coeffs": coeffs,
     }
     # A wrong shape is named before the function can stumble over it.
     _dispatch.checked(part_kernel(sizes, "sigma_points"), arguments)
 
-    points = max(n_obs, 1) * n_mixtures * (2 * n + 1), n_all
+    points = max(n_obs, 1) * n_mixtures * (2 * (n + len(uncertain)) + 1), n_all
     fused, tracers = (
         (transition_func.fused, [])
         if isinstance(transition_func, _tracing.Frozen)

@@ -7,10 +7,10 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, ArrayViewD};
 
 use super::call::{self, Outputs};
 use crate::batch::Tangent;
-use crate::error::{Result, guarded};
+use crate::error::{Error, Result, guarded};
 use crate::filter::history::{History, Report};
 use crate::filter::model::Model;
-use crate::filter::{Data, FilterPass, Pass, Prepared};
+use crate::filter::{Data, Family, FilterPass, Pass, Prepared};
 use crate::fit::Structure;
 use crate::runner::Runner;
 
@@ -93,8 +93,18 @@ pub(super) struct Passes {
 impl Filter {
     /// Refuses a model whose parts do not fit together, and names the part.
     pub fn new(model: Model) -> Result<Self> {
+        Self::build(model, None)
+    }
+
+    /// With a family for each measurement, period by period. Binary and censored ones are absorbed
+    /// by matching the belief's first two moments.
+    pub fn with_families(model: Model, families: Vec<Family>) -> Result<Self> {
+        Self::build(model, Some(families))
+    }
+
+    pub(crate) fn build(model: Model, families: Option<Vec<Family>>) -> Result<Self> {
         guarded(|| {
-            let prepared = Prepared::new(model)?;
+            let prepared = Prepared::new(model, families)?;
             let kernel = |pass| FilterPass { prepared: prepared.clone(), pass };
             let history = |report| Runner::new(History::new(prepared.clone(), report));
             let passes = Passes {
@@ -112,6 +122,21 @@ impl Filter {
         })
     }
 
+    /// Refuses a value that its measurement cannot report.
+    pub(super) fn supported<'a>(&self, panel: Panel<'a>) -> Result<Panel<'a>> {
+        let columns = panel.measurements.columns().into_iter().zip(&self.passes.prepared.families);
+        for (k, (column, family)) in
+            columns.enumerate().filter(|(_, (_, own))| **own != Family::Gaussian)
+        {
+            if let Some(row) = column.iter().position(|&y| !family.allows(y)) {
+                let problem =
+                    format!("has {} in row {row} of column {k}, which is {family:?}", column[row]);
+                return Err(Error::invalid("measurements", problem));
+            }
+        }
+        Ok(panel)
+    }
+
     /// The model that it was built from.
     pub fn model(&self) -> &Model {
         &self.passes.prepared.model
@@ -119,7 +144,7 @@ impl Filter {
 
     /// Each individual's contribution to the log-likelihood, (n_obs).
     pub fn loglikes(&self, panel: Panel<'_>, params: ArrayView1<'_, f64>) -> Result<Array1<f64>> {
-        Ok(panel.run(&self.passes.values, &[params])?.array())
+        Ok(self.supported(panel)?.run(&self.passes.values, &[params])?.array())
     }
 
     /// The contributions and the gradient of their sum, (n_params), from one pass.
@@ -128,13 +153,14 @@ impl Filter {
     ) -> Result<(Array1<f64>, Array1<f64>)> {
         let one = ArrayView1::from(&[1.0]);
         let weights = one.broadcast(panel.measurements.nrows()).expect("one entry fits any length");
-        let mut outputs = panel.run(&self.passes.gradient, &[params.view(), weights])?;
+        let mut outputs =
+            self.supported(panel)?.run(&self.passes.gradient, &[params.view(), weights])?;
         Ok((outputs.array(), outputs.array()))
     }
 
     /// The gradient of each individual's contribution, (n_obs, n_params).
     pub fn scores(&self, panel: Panel<'_>, params: ArrayView1<'_, f64>) -> Result<Array2<f64>> {
-        Ok(panel.run(&self.passes.scores, &[params])?.array())
+        Ok(self.supported(panel)?.run(&self.passes.scores, &[params])?.array())
     }
 }
 

@@ -69,7 +69,7 @@ impl Filter {
     /// Copies a panel, to be evaluated at many parameters.
     pub fn sample(&self, panel: Panel<'_>) -> Result<Sample> {
         let (Panel { measurements, controls, observed_factors }, passes) =
-            (panel, self.passes.clone());
+            (self.supported(panel)?, self.passes.clone());
         let n_obs = measurements.nrows();
         let (operands, views) = (Data::operands(&passes.prepared), panel.views());
         check(&operands, n_obs, &views)?;
@@ -110,7 +110,9 @@ impl Sample {
     pub fn with_filter(&self, filter: &Filter) -> Result<Self> {
         let [own, other] =
             [&self.passes, &filter.passes].map(|passes| Data::operands(&passes.prepared));
-        require!(own == other, "filter", "must read data of the same shapes");
+        let is_alike =
+            own == other && self.passes.prepared.families == filter.passes.prepared.families;
+        require!(is_alike, "filter", "must read data of the same shapes and families");
         Ok(Self { passes: filter.passes.clone(), ..self.clone() })
     }
 

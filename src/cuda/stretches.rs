@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::batch::Program;
 use crate::operands::Operand;
-use crate::real::{Real, elementary};
+use crate::real::{Real, Special, elementary, normal};
 use crate::tape::{Binary, Id, Op, Tape, Unary};
 
 /// Longer stretches are cut, as the assembler's time grows faster than their length.
@@ -49,7 +49,9 @@ pub struct Stretches {
 /// The same values from arithmetic, comparisons and selects alone, if that is possible.
 fn arithmetic(tape: Tape) -> Option<Tape> {
     let tape = tape.without_proxies();
-    if tape.ops.iter().any(|op| matches!(op, Op::Unary(Unary::Special(_), _))) {
+    if tape.ops.iter().any(|op| {
+        matches!(op, Op::Unary(Unary::Special(Special::Sin | Special::Cos | Special::Atan), _))
+    }) {
         return None;
     }
     Some(Tape::record(tape.n_inputs, |zero, inputs| {
@@ -65,6 +67,8 @@ fn arithmetic(tape: Tape) -> Option<Tape> {
                 Op::Unary(Unary::Ln, a) => elementary::ln(value(a)),
                 Op::Unary(Unary::Ln1p, a) => elementary::ln_1p(value(a)),
                 Op::Unary(Unary::Tanh, a) => elementary::tanh(value(a)),
+                Op::Unary(Unary::Special(Special::Erf), a) => normal::erf(value(a)),
+                Op::Unary(Unary::Special(Special::Erfc), a) => normal::erfc(value(a)),
                 Op::Binary(Binary::Pow, a, b) => elementary::powf(value(a), value(b)),
                 Op::Binary(Binary::Max, a, b) => elementary::max(value(a), value(b)),
                 _ => op.apply(zero, inputs, &values),

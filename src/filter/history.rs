@@ -68,7 +68,7 @@ pub struct Work<T: Real> {
 impl History {
     pub fn new(prepared: Arc<Prepared>, report: Report) -> Self {
         Self {
-            schedule: Schedule::new(&prepared.model, report != Report::Tables),
+            schedule: Schedule::new(&prepared.model, &prepared.families, report != Report::Tables),
             prepared,
             report,
         }

@@ -3,6 +3,7 @@
 //! Every pass reads an individual's [`Data`] and the [`Params`]. The components only meet in the
 //! likelihood, so each is filtered on its own.
 
+mod family;
 pub mod history;
 pub mod model;
 mod params;
@@ -15,11 +16,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::batch::{Kernel, Signature};
-use crate::error::Result;
+use crate::error::{Result, check_shape};
 use crate::kalman::Sizes;
 use crate::kalman::predict::Form;
 use crate::operands::{Operand, operands};
 use crate::real::{Real, enter};
+pub use family::Family;
 use model::{Model, Value};
 use sweep::{Direction, Sweep};
 use updates::Schedule;
@@ -27,6 +29,8 @@ use updates::Schedule;
 /// A model that has been checked and laid out.
 pub struct Prepared {
     pub model: Model,
+    /// One for each measurement.
+    pub families: Vec<Family>,
     pub sizes: Sizes,
     n_updates: usize,
     schedule: Schedule,
@@ -36,13 +40,18 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(model: Model) -> Result<Arc<Self>> {
+    /// Without `families`, all measurements are Gaussian.
+    pub fn new(model: Model, families: Option<Vec<Family>>) -> Result<Arc<Self>> {
         model.check()?;
+        let n_updates = model.measurements().count();
+        let families = families.unwrap_or_else(|| vec![Family::Gaussian; n_updates]);
+        check_shape("families", &[families.len()], &[n_updates])?;
+        families.iter().try_for_each(|family| family.check())?;
         let (sizes, form) = (model.sizes(), predicts::form(&model));
         let layouts =
             (0..model.steps.len()).map(|period| predicts::layout(&model, period)).collect();
-        let (n_updates, schedule) = (model.measurements().count(), Schedule::new(&model, true));
-        Ok(Arc::new(Self { model, sizes, n_updates, schedule, form, layouts }))
+        let schedule = Schedule::new(&model, &families, true);
+        Ok(Arc::new(Self { model, families, sizes, n_updates, schedule, form, layouts }))
     }
 
     fn inputs(&self) -> Vec<Operand> {

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use super::Family;
 use super::model::{Measurement, Model, Value};
 use super::params::{Bars, read};
 use super::sweep::Place;
 use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::{
-    Absorbed, BeliefBar, Direction, Equation, Group, Progress, Residual, TRAIL_VECTORS,
+    Absorbed, BeliefBar, Direction, Equation, Group, Limited, Progress, Residual, TRAIL_VECTORS,
 };
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
-use crate::real::{Real, sized};
+use crate::real::{Real, enter, sized};
 
 /// Consecutive measurements that form a [`Group`]. One that loads on several factors, or
 /// anchors, is a run of its own.
@@ -19,6 +20,8 @@ pub struct Run {
     updates: Range<usize>,
     factor: Option<usize>,
     is_anchoring: bool,
+    /// Whether any of them is not Gaussian.
+    is_limited: bool,
     /// Where its trail starts. That of a combination is followed by the belief after it.
     trail: usize,
 }
@@ -26,6 +29,7 @@ pub struct Run {
 /// The runs of each period.
 pub struct Schedule {
     measurements: Vec<Measurement>,
+    families: Vec<Family>,
     runs: Vec<Run>,
     periods: Vec<Range<usize>>,
     trail_length: usize,
@@ -38,7 +42,7 @@ fn sole_factor(measurement: &Measurement) -> Option<usize> {
 
 impl Schedule {
     /// Unless it is `grouped`, each measurement is a run of its own.
-    pub fn new(model: &Model, grouped: bool) -> Self {
+    pub fn new(model: &Model, families: &[Family], grouped: bool) -> Self {
         let n = model.sizes().n_latent;
         let (mut runs, mut periods, mut first, mut trail) = (Vec::new(), Vec::new(), 0, 0);
         let key = |measurement: &Measurement| {
@@ -48,7 +52,10 @@ impl Schedule {
             let start = runs.len();
             for run in period.measurements.chunk_by(|a, b| key(a).is_some() && key(a) == key(b)) {
                 let (factor, is_anchoring) = (sole_factor(&run[0]), run[0].is_anchoring);
-                runs.push(Run { updates: first..first + run.len(), factor, is_anchoring, trail });
+                let updates = first..first + run.len();
+                let is_limited =
+                    families[updates.clone()].iter().any(|own| *own != Family::Gaussian);
+                runs.push(Run { updates, factor, is_anchoring, is_limited, trail });
                 first += run.len();
                 trail += TRAIL_VECTORS * n + if factor.is_some() { 0 } else { n * (n + 1) };
             }
@@ -56,6 +63,7 @@ impl Schedule {
         }
         Self {
             measurements: model.measurements().cloned().collect(),
+            families: families.to_vec(),
             runs,
             periods,
             trail_length: trail,
@@ -74,7 +82,8 @@ impl Schedule {
 
     /// Roughly the number of arithmetic operations for one component.
     pub fn cost(&self) -> usize {
-        35 * self.measurements.len() + self.runs.len() * self.n * (self.n + 15)
+        let n_limited = self.families.iter().filter(|own| **own != Family::Gaussian).count();
+        35 * self.measurements.len() + 100 * n_limited + self.runs.len() * self.n * (self.n + 15)
     }
 }
 
@@ -95,6 +104,8 @@ pub struct Updates<T: Real> {
     /// (n_mixtures, n_updates), like `progress`.
     pub residuals: Vec<Residual<T>>,
     progress: Vec<Progress<T>>,
+    /// The same, or empty if all measurements are Gaussian.
+    limited: Vec<Limited<T>>,
     groups: Vec<Group<T>>,
     trails: Vec<T>,
     /// Room for d and d̄.
@@ -110,6 +121,29 @@ fn loading(measurement: &Measurement) -> Value {
 #[inline(always)]
 fn equation<T: Real>(any: T, row: &[T::Shared]) -> Equation<T> {
     Equation { loading: any.spread(row[0]), noise: any.spread(row[1] * row[1]) }
+}
+
+/// y less the controls' part.
+#[inline(always)]
+fn target<T: Real>(mut y: T, controls: &[T], row: &[T::Shared]) -> T {
+    for (&control, &coefficient) in controls.iter().zip(&row[2..]) {
+        y = (-control).mul_add(y.spread(coefficient), y);
+    }
+    y
+}
+
+/// Out of line and by value, so that the Gaussian updates keep their registers.
+#[cold]
+#[inline(never)]
+fn limited<T: Real>(
+    mut group: Group<T>, equation: Equation<T>, target: T, side: T, present: T::Mask,
+    room: &mut Limited<T>,
+) -> (Group<T>, Residual<T>) {
+    enter!(side, {
+        let residual;
+        (residual, *room) = group.absorb_limited(equation, target, side, present);
+        (group, residual)
+    })
 }
 
 #[inline(always)]
@@ -130,6 +164,10 @@ impl<T: Real> Updates<T> {
             directions: filled(Vec::new(), schedule.n_updates()),
             residuals: filled(Residual { value: zero, precision: zero }, count),
             progress: filled(group.progress, count),
+            limited: filled(
+                Limited::new(zero),
+                if schedule.runs.iter().any(|run| run.is_limited) { count } else { 0 },
+            ),
             groups: filled(group, n_mixtures * schedule.runs.len()),
             trails: filled(zero, n_mixtures * schedule.trail_length),
             vectors: std::array::from_fn(|_| filled(zero, schedule.n)),
@@ -174,14 +212,21 @@ impl<T: Real> Updates<T> {
                 let direction = direction(run, &self.directions[run.updates.start], room);
                 let mut group = Group::project(n, direction, belief.view(), trail);
                 for k in run.updates.clone() {
-                    let (row, mut target) =
-                        (&self.equations[k * width..][..width], data.measurements[k]);
-                    for (&control, &coefficient) in data.controls.iter().zip(&row[2..]) {
-                        target = (-control).mul_add(any.spread(coefficient), target);
-                    }
+                    let (row, y) = (&self.equations[k * width..][..width], data.measurements[k]);
                     self.progress[first + k] = group.progress;
-                    self.residuals[first + k] =
-                        group.absorb(equation(any, row), target, data.present[k]);
+                    if run.is_limited && schedule.families[k] != Family::Gaussian {
+                        let (threshold, side) = schedule.families[k].read(y);
+                        let (target, room) =
+                            (target(threshold, data.controls, row), &mut self.limited[first + k]);
+                        (group, self.residuals[first + k]) =
+                            limited(group, equation(any, row), target, side, data.present[k], room);
+                        continue;
+                    }
+                    self.residuals[first + k] = group.absorb(
+                        equation(any, row),
+                        target(y, data.controls, row),
+                        data.present[k],
+                    );
                 }
                 if run.is_anchoring {
                     group = Group::new(group.mean, group.variance);
@@ -219,12 +264,28 @@ impl<T: Real> Updates<T> {
                 for k in run.updates.clone().rev() {
                     let (row, measurement) =
                         (&self.equations[k * width..][..width], &schedule.measurements[k]);
-                    let (residual, present) = (self.residuals[first + k], data.present[k]);
-                    let residual_bar = residual.log_density_adjoint(likelihood.density_bar(m, k));
+                    let is_limited = run.is_limited && schedule.families[k] != Family::Gaussian;
                     let (before, equation) = (self.progress[first + k], equation(any, row));
-                    let absorbed = Absorbed { before, equation, residual, present };
-                    let (equation_bar, target_bar) =
-                        group.absorb_adjoint(absorbed, residual_bar, &mut own);
+                    let (present, density_bar) = (data.present[k], likelihood.density_bar(m, k));
+                    let (equation_bar, target_bar) = if is_limited {
+                        let limited @ Limited { equivalent: residual, .. } =
+                            self.limited[first + k];
+                        let absorbed = Absorbed { before, equation, residual, present };
+                        group.absorb_limited_adjoint(
+                            absorbed,
+                            limited,
+                            residual.log_density_adjoint(density_bar),
+                            &mut own,
+                        )
+                    } else {
+                        let residual = self.residuals[first + k];
+                        let absorbed = Absorbed { before, equation, residual, present };
+                        group.absorb_adjoint(
+                            absorbed,
+                            residual.log_density_adjoint(density_bar),
+                            &mut own,
+                        )
+                    };
                     bars.add(loading(measurement), equation_bar.loading);
                     bars.add(measurement.sd, equation_bar.noise * any.spread(row[1] * 2.0));
                     for (&control, &coefficient) in data.controls.iter().zip(&measurement.controls)

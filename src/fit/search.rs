@@ -245,11 +245,11 @@ impl<'a> Search<'a> {
         Ok(true)
     }
 
-    /// The squared distance to the maximum, by a fresh metric.
+    /// The squared distance to the maximum by a fresh metric, and the step there.
     ///
     /// With no more individuals than coordinates, `gᵀB⁺g` is their number everywhere. The blocks of
     /// B take its place then. They miss some correlation, so the result is raised.
-    fn squared_distance(&mut self) -> Result<f64> {
+    fn squared_distance(&mut self) -> Result<(f64, Vec<f64>)> {
         let whole = self.problem.n_counted > self.chart.len() + 1;
         self.measure(whole)?;
         let base = self.metric.damped(if whole { LEAST_DAMPING } else { 1e-3 });
@@ -258,7 +258,24 @@ impl<'a> Search<'a> {
             &self.point.z,
             &self.point.gradient,
         );
-        Ok(dot(&self.point.gradient, &step) * if whole { 1.0 } else { 10.0 })
+        Ok((dot(&self.point.gradient, &step) * if whole { 1.0 } else { 10.0 }, step))
+    }
+
+    /// The test of a maximum. One that lies on a bound must be reached exactly, as that decides
+    /// which parameters have errors.
+    fn is_at_maximum(&mut self) -> Result<bool> {
+        let (distance, step) = self.squared_distance()?;
+        let (Chart { lower, upper, .. }, z) = (&self.chart, &self.point.z);
+        let lands =
+            |j: usize| step[j] != 0.0 && [lower[j] - z[j], upper[j] - z[j]].contains(&step[j]);
+        if distance <= TOLERANCE.powi(2) && (0..z.len()).any(lands) {
+            let (landed, _) = self.trial(&step, 1.0)?;
+            if self.gain(&landed) >= 0.0 {
+                self.point = landed;
+                return Ok(self.squared_distance()?.0 <= TOLERANCE.powi(2));
+            }
+        }
+        Ok(distance <= TOLERANCE.powi(2))
     }
 
     fn step(&self) -> Vec<f64> {
@@ -326,7 +343,7 @@ impl<'a> Search<'a> {
             if promise <= aim || is_slow || failures > 0 || self.n_passes >= max_passes {
                 let is_there = match rough {
                     Some(_) => promise <= aim,
-                    None => self.squared_distance()? <= TOLERANCE.powi(2),
+                    None => self.is_at_maximum()?,
                 };
                 if is_there {
                     return Ok(Outcome::Converged);

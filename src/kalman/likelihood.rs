@@ -14,9 +14,9 @@ use super::clipping::Clipping;
 use super::drained;
 use super::update::{Residual, ResidualBar};
 use crate::memory::filled;
+use crate::real::normal::HALF_LN_2_PI;
 use crate::real::{Real, enter};
 
-const HALF_LN_2_PI: f64 = 0.918_938_533_204_672_8;
 /// `exp(−NEGLIGIBLE)` is below the rounding error of 1.
 const NEGLIGIBLE: f64 = 40.0;
 /// This many precisions between 1 / `PRECISION_RANGE` and it have a finite product.

@@ -17,10 +17,10 @@ pub struct PySample(pub Sample);
 
 #[pymethods]
 impl PySample {
-    /// `model` is JSON. The arrays may have any layout.
+    /// `model` and `families` are JSON. The arrays may have any layout.
     #[new]
     fn new(
-        py: Python, model: &str, measurements: PyReadonlyArray2<f64>,
+        py: Python, model: &str, families: &str, measurements: PyReadonlyArray2<f64>,
         controls: PyReadonlyArray3<f64>, observed_factors: PyReadonlyArray3<f64>,
     ) -> PyResult<Self> {
         let panel = Panel {
@@ -28,7 +28,11 @@ impl PySample {
             controls: controls.as_array(),
             observed_factors: observed_factors.as_array(),
         };
-        detached(py, || Filter::new(decoder::decode(model.as_bytes())?)?.sample(panel).map(Self))
+        detached(py, || {
+            let (model, families) =
+                (decoder::decode(model.as_bytes())?, decoder::decode(families.as_bytes())?);
+            Filter::build(model, families)?.sample(panel).map(Self)
+        })
     }
 
     fn loglikes<'py>(

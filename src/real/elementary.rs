@@ -36,7 +36,7 @@ const LN_SERIES: [f64; 10] = {
 
 /// Horner's rule on the even and the odd terms side by side, which halves the latency.
 #[inline(always)]
-fn series<T: Real, const N: usize>(x: T, terms: [f64; N]) -> T {
+pub(super) fn series<T: Real, const N: usize>(x: T, terms: [f64; N]) -> T {
     let square = x * x;
     let (mut even, mut odd) = (x.constant(terms[N - 2]), x.constant(terms[N - 1]));
     for k in (0..N / 2 - 1).rev() {

@@ -4,7 +4,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use fearless_simd::prelude::*;
 
-use super::{Real, Special, mixed_operators};
+use super::{Real, Special, enter, mixed_operators, normal};
 
 /// A number for each of several individuals, in two native vectors.
 ///
@@ -140,6 +140,11 @@ impl<S: Simd> Real for Lanes<S> {
     }
     #[inline(always)]
     fn special(mut self, function: Special) -> Self {
+        match function {
+            Special::Erf => return enter!(self, normal::erf(self)),
+            Special::Erfc => return enter!(self, normal::erfc(self)),
+            _ => {}
+        }
         for vector in &mut self.0 {
             for lane in vector.as_mut_slice() {
                 *lane = lane.special(function);

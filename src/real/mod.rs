@@ -8,6 +8,7 @@
 
 pub(crate) mod elementary;
 mod lanes;
+pub(crate) mod normal;
 mod scalar;
 
 use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Not, Sub, SubAssign};
@@ -76,7 +77,7 @@ pub trait Real:
     /// `2^self` for a whole number from −1022 to 1023.
     #[doc(hidden)]
     fn power_of_two(self) -> Self;
-    /// A function that the maths library evaluates.
+    /// One of the rarer functions.
     fn special(self, function: Special) -> Self;
 
     /// The exponential.
@@ -172,7 +173,7 @@ pub trait Real:
     fn begin_stretch(self) {}
 }
 
-/// Functions without a SIMD form, evaluated one individual at a time.
+/// Rarer functions. All but the error functions are evaluated one individual at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -51,8 +51,8 @@ impl Real for f64 {
             Special::Sin => libm::sin(self),
             Special::Cos => libm::cos(self),
             Special::Atan => libm::atan(self),
-            Special::Erf => libm::erf(self),
-            Special::Erfc => libm::erfc(self),
+            Special::Erf => super::normal::erf(self),
+            Special::Erfc => super::normal::erfc(self),
         }
     }
 }

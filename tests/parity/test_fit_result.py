@@ -108,7 +108,6 @@ def test_further_starts_are_counted_and_never_lose():
     assert result.loglikelihood > fitted(2).loglikelihood - 1e-4
 
 
-@pytest.mark.xfail(strict=True, raises=ValueError, reason="`components.split` needs two components")
 def test_further_starts_without_a_mixture():
     assert fitted(n_starts=4).maxima[["n_starts", "converged"]].to_numpy().tolist() == [[4, True]]
 

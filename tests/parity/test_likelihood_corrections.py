@@ -201,17 +201,6 @@ def test_anchored_states_get_their_own_scale_and_constant(path):
 
 @each_entry
 @each_path
-@pytest.mark.parametrize("family", [skillmodels.ProbitMeasurement, skillmodels.TobitMeasurement])
-def test_measurement_that_is_not_gaussian(entry, path, family):
-    case = cases.small(path)
-    models = {"f0_m0": skillmodels.GaussianMeasurement(), "f1_m1": family()}
-    with pytest.raises(ValueError, match="f1_m1") as error:
-        entry(case.with_spec(case.spec._replace(measurement_models=models)))
-    assert "f0_m0" not in str(error.value)
-
-
-@each_entry
-@each_path
 def test_missing_control_that_would_spoil_a_transition(entry, path):
     case = cases.small(path, n_controls=2, n_observed=1, missing=0)
     data = case.with_cells({(5, 1, "x1"): np.nan}).data

@@ -1,6 +1,6 @@
 """The predict that is bound to one model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,9 @@ class Dynamics:
         anchoring_scaling_factors: ArrayLike,
         anchoring_constants: ArrayLike,
         observed_factors: ArrayLike,
+        observed_factor_vars: ArrayLike | None = None,
+        *,
+        missing_observed_indices: Sequence[int] = (),
     ) -> tuple[Any, Any]:
         n = len(self.latent_factors)
         means = _arguments.with_axes("states", states, "n_obs", "n_mixtures", "n_latent")
@@ -55,15 +58,19 @@ class Dynamics:
             anchoring_scaling_factors,
             anchoring_constants,
             observed,
+            observed_factor_vars,
         )
         if self.transition is not None:
-            return unscented_predict(self.transition, *arguments)
+            return unscented_predict(
+                self.transition, *arguments, missing_observed_indices=missing_observed_indices
+            )
         return linear_predict(
             None,
             *arguments,
             latent_factors=self.latent_factors,
             constant_factor_indices=[k for k, constant in enumerate(self.is_constant) if constant],
             n_all_factors=self.n_all_factors,
+            missing_observed_indices=missing_observed_indices,
         )
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skillmodels_rs._filter.dynamics import Dynamics
+from skillmodels_rs._filter.family import GAUSSIAN, Family
 
 Positions = NDArray[np.intp]
 
@@ -44,8 +45,9 @@ class Model:
     states: Positions
     upper_chols: Positions
     periods: NDArray[np.intp]
-    """(n_updates,), in ascending order. The next four also have a row for each update."""
+    """(n_updates,), in ascending order. The next five also have a row for each update."""
     is_anchoring: NDArray[np.bool_]
+    families: tuple[Family, ...]
     loadings: Positions
     controls: Positions
     meas_sds: Positions
@@ -70,6 +72,19 @@ class Model:
 
     def updates(self, period: int) -> range:
         return range(*np.searchsorted(self.periods, [period, period + 1]))
+
+    @property
+    def is_limited(self) -> bool:
+        return any(family != GAUSSIAN for family in self.families)
+
+    @cached_property
+    def described_families(self) -> str:
+        return json.dumps([own.description for own in self.families] if self.is_limited else None)
+
+    @property
+    def native_fields(self) -> str:
+        """The entries of a kernel's description that say what the model is."""
+        return f'"model":{self.description},"families":{self.described_families}'
 
     @property
     def is_fused(self) -> bool:

@@ -1,6 +1,5 @@
 """The filter's passes as functions of arrays, which JAX can transform."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -72,8 +71,8 @@ class _Values(Kernel):
         return _Values.of(self.name, self.base, n_data=_N_DATA)
 
 
-def _kernel(model: Any, name: str) -> Kernel:
-    base = json.dumps({"filter": {"model": model, "pass": name}}, separators=(",", ":"))
+def _kernel(model: Model, name: str) -> Kernel:
+    base = f'{{"filter":{{{model.native_fields},"pass":"{name}"}}}}'
     if name == "values":
         return _Values.of("filter", base, n_data=_N_DATA)
     # The other passes have no adjoint of their own.
@@ -93,8 +92,7 @@ class Passes:
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        described = json.loads(self.model.description or "")
-        return {name: _kernel(described, name) for name in ("values", "gradient", "scores")}
+        return {name: _kernel(self.model, name) for name in ("values", "gradient", "scores")}
 
     def values(self, data: Data, params: Any) -> Any:
         """Each row's log-likelihood. Only this pass can be differentiated."""

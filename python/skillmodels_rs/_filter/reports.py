@@ -26,9 +26,7 @@ def _function(model: Model, report: Report) -> Callable[[Data, Any], dict[str, A
     if not model.is_fused:
         _dispatch.require_jax()
         return jax.jit(partial(stepwise.report, model, report))
-    kernel = Kernel.of(
-        "history", f'{{"history":{{"model":{model.description},"report":"{report}"}}}}'
-    )
+    kernel = Kernel.of("history", f'{{"history":{{{model.native_fields},"report":"{report}"}}}}')
     return lambda data, params: _dispatch.call(kernel, **data._asdict(), params=params)
 
 

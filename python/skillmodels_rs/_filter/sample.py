@@ -32,7 +32,7 @@ def load(model: Model, data: Data, mesh: Mesh | None = None) -> "Sample":
     if device is not None:
         return InJax(model, data, mesh, device)
     assert model.description is not None
-    return _native.Sample(model.description, *data)
+    return _native.Sample(model.description, model.described_families, *data)
 
 
 def path(model: Model, mesh: Mesh | None) -> str:

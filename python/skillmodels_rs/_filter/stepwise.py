@@ -204,6 +204,17 @@ def _update(controls: jax.Array, before: Any, given: Any) -> tuple[Any, Any]:
     return (new["states"], upper_chols, new["log_mixture_weights"]), new
 
 
+def _read(model: Model, slots: Any, measured: jax.Array) -> dict[str, jax.Array]:
+    """The responses or their thresholds, and their sides if any are limited."""
+    if not model.is_limited:
+        return {"measurements": measured}
+    lower, upper, is_probit = np.array(model.families, float).T[:, slots, None]
+    return {
+        "measurements": jnp.where(is_probit, 0 * measured, measured),
+        "sides": 1.0 * (measured >= upper) - (measured <= lower),
+    }
+
+
 def _filter(
     model: Model, data: Data, params: Any, log_weights: jax.Array, last_periods: jax.Array
 ) -> History:
@@ -214,10 +225,11 @@ def _filter(
     is_real = np.arange(counts.max()) < counts[:, None]
     slots = np.zeros(is_real.shape, np.intp)
     slots[is_real] = np.arange(len(model.periods))
+    measured = jnp.where(is_real[:, :, None], data.measurements.T[slots], np.nan)
     schedule = (
         model.is_anchoring[slots],
         {
-            "measurements": jnp.where(is_real[:, :, None], data.measurements.T[slots], np.nan),
+            **_read(model, slots, measured),
             "loadings": values[model.loadings[slots]],
             "control_params": values[model.controls[slots]],
             "meas_sd": values[model.meas_sds[slots]],

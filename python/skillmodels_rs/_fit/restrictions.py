@@ -16,9 +16,6 @@ from skillmodels_rs._filter.sample import Sample, Vector
 
 Mask = NDArray[np.bool_]
 
-# Optimisers meet an inequality to about this share of its terms.
-_TOUCHING = 1e-7
-
 
 class Linear(NamedTuple):
     """`lower ≤ weights · params[positions] ≤ upper`."""
@@ -86,21 +83,6 @@ class Restrictions:
         sums = np.bincount(self.ties, np.where(is_known, params - first, 0))
         means = first + (sums / np.maximum(np.bincount(self.ties, is_known), 1))[self.ties]
         return np.where(np.isnan(self.held), means, self.held)
-
-    def onto_sides(self, params: Vector) -> Vector:
-        """Moves a point that all but touches an inequality just across it.
-
-        A search puts it back exactly on that side, and so knows that the inequality binds.
-        """
-        result = params.copy()
-        for positions, weights, lower, upper in self.linear:
-            terms = weights * result[positions]
-            size = np.abs(terms).sum()
-            for side, outward in ((lower, -1), (upper, 1)):
-                if lower < upper and abs(side - terms.sum()) < _TOUCHING * size:
-                    gap = side - terms.sum() + outward * 1e-13 * size
-                    result[positions] += gap / size * np.sign(weights) * np.abs(result[positions])
-        return result
 
     def holding(self, is_held: Mask, params: Vector) -> Self:
         """Also holds these parameters, unless a sum or an equation ties them to another."""

@@ -110,7 +110,7 @@ class Search:
             result[table] *= np.exp(0.3 * rng.normal(size=table.shape))
         for table in model.coefficients.values():
             result[table] *= 1 + 0.7 * rng.normal(size=table.shape)
-        return components.split(model, result[:-2], rng)
+        return components.split(model, result[:-2], rng) if len(model.weights) > 1 else result[:-2]
 
     def maxima(self, starts: Sequence[Vector]) -> list[_native.Fit]:
         """Where each start leads, the highest first."""

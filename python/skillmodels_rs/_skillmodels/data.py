@@ -38,14 +38,14 @@ def _numbers(frame: pd.DataFrame, name: str) -> Floats:
         raise ValueError(f"{problem} ({error}). {advice}") from None
 
 
-def _updates(processed: Any) -> tuple[tuple[int, str], ...]:
+def updates_of(processed: Any) -> tuple[tuple[int, str], ...]:
     """An anchoring update is named after its outcome and its factor, and reads the outcome."""
     outcomes = {f"{outcome}_{f}": outcome for f, outcome in processed.anchoring.outcomes.items()}
     return tuple((int(t), outcomes.get(name, name)) for t, name in processed.update_info.index)
 
 
 def _gather(frame: pd.DataFrame, processed: Any) -> Panel:
-    labels, info, updates = processed.labels, processed.update_info, _updates(processed)
+    labels, info, updates = processed.labels, processed.update_info, updates_of(processed)
     controls, observed = labels.controls[1:], labels.observed_factors
     # With endogenous factors, no transition leads to the last augmented period.
     n_filtered = len(labels.aug_periods) - processed.endogenous_factors_info.has_endogenous_factors
@@ -53,13 +53,13 @@ def _gather(frame: pd.DataFrame, processed: Any) -> Panel:
     measured = period_of[info.index.get_level_values(0)[info["purpose"] == "measurement"].tolist()]
     found = layout.locate(frame.index, [t in measured for t in labels.periods])
 
-    updates_of = defaultdict(list)
+    by_column = defaultdict(list)
     for k, (t, name) in enumerate(updates):
-        updates_of[name].append((k, period_of[t]))
-    if absent := [x for x in dict.fromkeys([*updates_of, *controls, *observed]) if x not in frame]:
+        by_column[name].append((k, period_of[t]))
+    if absent := [x for x in dict.fromkeys([*by_column, *controls, *observed]) if x not in frame]:
         raise ValueError(f"The model uses variables that are missing from `data`: {absent}.")
     rows, measurements = found.rows.T.copy(), np.empty((len(updates), len(found.ids)))
-    for name, places in updates_of.items():
+    for name, places in by_column.items():
         column = _numbers(frame, name)
         column[np.isinf(column)] = np.nan
         targets, periods = map(list, zip(*places, strict=True))

@@ -60,7 +60,7 @@ def maximize(
         else:
             search = task.search(report)
             starts = task.starts(search, n_starts, seed)
-            fits = search.maxima([task.restrictions.onto_sides(start) for start in starts])
+            fits = search.maxima(starts)
             if (rival := task.guess_above(fits[0].params)) is not None:
                 fits = ranked([*fits, *search.maxima([rival])])
         verdict = Verdict(fits[0], likelihood.index)

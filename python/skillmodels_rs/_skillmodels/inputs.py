@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
+from skillmodels.common.constraints import get_constraints
 
 from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._filter import reports
@@ -19,6 +20,7 @@ from skillmodels_rs._fit import progress
 from skillmodels_rs._skillmodels import (
     ADVICE,
     TESTED_VERSIONS,
+    families,
     known,
     original,
     predict,
@@ -63,7 +65,7 @@ def _refusal(reason: str, model_spec: ModelSpec, **arguments: Any) -> RuntimeErr
     with contextlib.suppress(Exception):
         _dispatch.require_jax()
         processed = predict.process(model_spec)
-        model_processing.check(model_spec, processed)
+        model_processing.check(processed)
         # That mode would keep the faults which skillmodels has on this model.
         if differences := model_processing.differences(model_spec, processed):
             sentences[1:1] = differences
@@ -154,6 +156,7 @@ def template_and_constraints(
     def with_fixed_values(params_template: pd.DataFrame, constraints: list[Any]) -> pd.DataFrame:
         return params_template.assign(value=likelihood.locate.fixed_values(constraints))
 
+    pinned = families.pinned_sds(likelihood.model, likelihood.index)
     build = original.get_maximization_inputs(
         process_model=lambda _: likelihood.processed,
         get_params_index=lambda **_: likelihood.index,
@@ -161,6 +164,7 @@ def template_and_constraints(
         create_parsing_info=lambda **_: None,
         calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
         _partial_some_log_likelihood=lambda fun, **_: fun,
+        get_constraints=lambda **arguments: get_constraints(**arguments) + pinned,
         enforce_fixed_constraints=with_fixed_values,
         get_spearman_start_params=original.get_spearman_start_params(
             process_data=lambda **_: _as_skillmodels_reads(likelihood)

@@ -12,8 +12,8 @@ from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.model import Data
 from skillmodels_rs._skillmodels import data as reader
+from skillmodels_rs._skillmodels import families, predict, tables
 from skillmodels_rs._skillmodels import model as model_processing
-from skillmodels_rs._skillmodels import predict, tables
 from skillmodels_rs._skillmodels.constraints import Locator
 from skillmodels_rs._skillmodels.panel import check_observed_factors
 
@@ -44,11 +44,12 @@ class Likelihood:
             mesh,
         )
         processed = self.processed
-        model_processing.check(spec, processed)
+        model_processing.check(processed)
         self.index = model_processing.params_index(processed)
         self.model = model_processing.build(spec, processed, self.index, self.options)
         self.panel = reader.read(data, processed)
         self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
+        families.check_support(self.panel, self.model)
         check_observed_factors(self.panel, self.model)
         self.weights = None if weights is None else reader.weights(data, self.panel, weights)
         self._last_read = self.index, np.arange(len(self.index))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from skillmodels import CHSEstimationOptions, GaussianMeasurement, ModelSpec
+from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels.common.params_index import get_params_index
 
 from skillmodels_rs._filter.model import ONE, ZERO, Model, Positions
-from skillmodels_rs._skillmodels import predict
+from skillmodels_rs._skillmodels import data, families, predict
 
 
 def params_index(processed: Any) -> pd.MultiIndex:
@@ -49,13 +49,8 @@ def check_sigma_points_scale(options: CHSEstimationOptions) -> None:
         )
 
 
-def check(spec: ModelSpec, processed: Any) -> None:
+def check(processed: Any) -> None:
     """Refuse what skillmodels' filter cannot estimate."""
-    models = spec.measurement_models.items()
-    if other := {k: v for k, v in models if not isinstance(v, GaussianMeasurement)}:
-        raise ValueError(
-            f"The Kalman filter needs Gaussian measurements, but `model_spec` has {other}."
-        )
     periods, n_periods = _periods(processed), _n_periods(processed)
     if processed.endogenous_factors_info.has_endogenous_factors:
         if processed.anchoring.factors:
@@ -79,6 +74,7 @@ def anchored_in_factor_order(processed: Any) -> list[str]:
 def differences(spec: ModelSpec, processed: Any) -> list[str]:
     """Why skillmodels' likelihood is wrong for this model."""
     messages, periods = predict.differences(spec, processed), _periods(processed)
+    messages += families.differences(spec)
     if empty := [t for t in range(periods[-1]) if t not in periods]:
         names = ", ".join(_period_name(processed, t) for t in empty)
         messages.append(
@@ -170,6 +166,7 @@ def build(
         upper_chols=upper_chols,
         periods=_periods(processed),
         is_anchoring=_is_anchoring(processed),
+        families=families.of_columns(spec, [name for _, name in data.updates_of(processed)]),
         loadings=_loadings(processed, index),
         controls=table("controls", len(info), -1),
         meas_sds=table("meas_sds", len(info)),

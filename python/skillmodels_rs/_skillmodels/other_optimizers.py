@@ -57,12 +57,11 @@ def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
     likelihood, plain = task.likelihood, task.search(progress)
     result = _optimagic(task, task.best_start(progress))
 
-    def near(params: Vector) -> tuple[Search, Vector]:
-        restrictions = task.restrictions_at(params)
-        return replace(plain, restrictions=restrictions), restrictions.onto_sides(params)
+    def near(params: Vector) -> Search:
+        return replace(plain, restrictions=task.restrictions_at(params))
 
-    search, params = near(likelihood.vector(result.params))
-    fit = tested = search.at(params)
+    params = likelihood.vector(result.params)
+    fit = tested = near(params).at(params)
     can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
     said = f"{likelihood.options.optimizer_algorithm} said: {str(result.message).rstrip('.')}."
     if _was_stopped(result, likelihood.options.optimizer_options):
@@ -70,8 +69,8 @@ def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
     if can_finish and not tested.is_maximum:
         # Under nonlinear constraints, the end is a maximum along its own tangents.
         for _ in range(_MOST_TANGENTS if task.nonlinear else 1):
-            search, params = near(fit.params)
-            fit = search.maxima([params])[0]
+            params = fit.params
+            fit = near(params).maxima([params])[0]
             if not task.nonlinear or np.allclose(fit.params, params, rtol=1e-9, atol=0):
                 said += " That was short of a maximum, so skillmodels-rs went on from there."
                 break

@@ -32,7 +32,10 @@ def build(model_spec: ModelSpec, **arguments: Any) -> dict[str, Any]:
         function = maximization_inputs._partial_some_log_likelihood(*args, **kwargs)
         if "predict_func" not in function.keywords:
             raise RuntimeError(f"skillmodels-rs cannot find this version's predict step. {ADVICE}")
-        return partial(function, predict_func=ours)
+        # Their predict may already be bound to the observed factors that can be missing.
+        bound = getattr(function.keywords["predict_func"], "keywords", {})
+        passed = {name: bound[name] for name in bound.keys() & {"missing_observed_indices"}}
+        return partial(function, predict_func=partial(ours, **passed))
 
     theirs = original.get_maximization_inputs(_partial_some_log_likelihood=bind)
     inputs: dict[str, Any] = theirs(model_spec, **arguments)

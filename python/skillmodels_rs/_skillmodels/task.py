@@ -8,6 +8,7 @@ import numpy as np
 import optimagic as om
 import pandas as pd
 
+from skillmodels_rs._filter.model import Data
 from skillmodels_rs._filter.sample import Progress, Vector
 from skillmodels_rs._fit import components
 from skillmodels_rs._fit.restrictions import Mask, Restrictions, increasing
@@ -112,8 +113,9 @@ class Task:
 
     def _guess(self, given: Vector) -> Vector:
         own = self.likelihood
+        rows = own.rows if own.weights is None else Data(*(x[own.weights > 0] for x in own.rows))
         guess = first_guess(
-            own.model, own.rows, own.index, self._functions(), given, self.restrictions.ties
+            own.model, rows, own.index, self._functions(), given, self.restrictions.ties
         )
         return np.asarray(np.clip(guess, *self.restrictions.box))
 

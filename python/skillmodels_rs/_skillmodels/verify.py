@@ -74,7 +74,17 @@ def _remembered(
 def _compare_in_pieces(
     spec: ModelSpec, data: pd.DataFrame, chs_options: CHSEstimationOptions
 ) -> str | None:
+    """skillmodels may follow the declared families of measurements, or ignore them."""
     ours = Likelihood(spec, rounded(data), chs_options)
+    difference = _compare_with(ours, spec)
+    if difference and ours.model.is_limited:
+        gaussian = Likelihood(spec._replace(measurement_models={}), rounded(data), chs_options)
+        return _compare_with(gaussian, spec) and difference
+    return difference
+
+
+def _compare_with(ours: Likelihood, spec: ModelSpec) -> str | None:
+    data, chs_options = ours.data, ours.options
     params = _trial_params(ours.index, spec, data)
     actual = ours.loglikeobs(params)
     entries = len(ours.model.periods) * spec.n_mixtures * len(spec.factors) ** 2

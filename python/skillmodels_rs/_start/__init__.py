@@ -15,7 +15,7 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from skillmodels_rs._filter.model import Data, Model, Positions
-from skillmodels_rs._start import factors, measurement, moments, terms, transitions
+from skillmodels_rs._start import factors, limited, measurement, moments, terms, transitions
 from skillmodels_rs._start.guess import Floats, Guess
 
 
@@ -42,7 +42,7 @@ def first_guess(
     guess = Guess(given, ties)
     variables, labels = (names.levels[k].to_numpy()[names.codes[k]] for k in (2, 3))
     equations = terms.equations(model, labels, functions)
-    found = moments.measure(model, data, guess)
+    found = moments.measure(model, limited.unlimited(model, data), guess)
     standard = factors.fit(model, found, guess)
     found, standard = factors.with_stand_ins(found, standard, variables[model.meas_sds])
     regressions = transitions.regress(standard)

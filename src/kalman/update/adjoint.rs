@@ -29,8 +29,8 @@ pub struct GroupBar<T> {
     pub belief_mean: T,
     pub belief_variance: T,
     /// The parts that come from the later residuals of the group.
-    mean: T,
-    variance: T,
+    pub(super) mean: T,
+    pub(super) variance: T,
 }
 
 /// What one measurement met in [`Group::absorb`], and made of it.
@@ -109,18 +109,24 @@ impl<T: Real> Group<T> {
 
     /// Step 2 in reverse, for the measurement that found the group at `before`. Returns the
     /// cotangents of the equation and of the target.
-    ///
-    /// With `r = σ² / S`, it moved the mean u and the variance w of `dᵀx` to `u + λ w e / S`
-    /// and `r w`.
     #[inline(always)]
     pub fn absorb_adjoint(
-        &self, Absorbed { before, equation, residual, present }: Absorbed<T>,
+        &self, absorbed: Absorbed<T>, residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
+    ) -> (Equation<T>, T) {
+        let kept = absorbed.equation.noise * absorbed.residual.precision;
+        let kept = T::select(absorbed.present, kept, kept.constant(1.0));
+        self.advance_adjoint(absorbed, kept, residual_bar, bar)
+    }
+
+    /// The measurement moved the mean u and the variance w of `dᵀx` to `u + λ w e / S` and `r w`.
+    #[inline(always)]
+    pub(super) fn advance_adjoint(
+        &self, Absorbed { before, equation, residual, .. }: Absorbed<T>, r: T,
         residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
     ) -> (Equation<T>, T) {
-        let (Equation { loading, noise }, v) = (equation, self.variance);
+        let (loading, v) = (equation.loading, self.variance);
         let (reach, scaled) = (loading * before.left, residual.value * residual.precision);
         let gain = reach * residual.precision;
-        let r = T::select(present, noise * residual.precision, v.constant(1.0));
 
         let shift = v.mul_add(bar.mean, bar.belief_mean);
         let (pull, squeeze) =

@@ -24,11 +24,13 @@
 
 mod adjoint;
 pub mod general;
+mod limited;
 
 use super::{Belief, BeliefMut};
 use crate::real::{Real, dot};
 use crate::slices::{take, take_mut};
 pub use adjoint::{Absorbed, BeliefBar, ResidualBar};
+pub use limited::Limited;
 
 /// Below this ρ, whose inverse could overflow, a measurement counts as exact.
 const EXACT: f64 = 1e-300;
@@ -154,16 +156,29 @@ impl<T: Real> Group<T> {
     /// Step 2, for each measurement. `target` is y less the controls' part.
     #[inline(always)]
     pub fn absorb(&mut self, equation: Equation<T>, target: T, present: T::Mask) -> Residual<T> {
+        let (residual, left) = (self.residual(equation, target, present), self.progress.left);
+        self.advance(equation.loading, residual);
+        self.progress.left = T::select(present, left * equation.noise * residual.precision, left);
+        residual
+    }
+
+    #[inline(always)]
+    fn residual(&self, equation: Equation<T>, target: T, present: T::Mask) -> Residual<T> {
         let (Equation { loading, noise }, Progress { shift, left }) = (equation, self.progress);
         let value =
             self.variance.mul_add(shift, self.mean).mul_add(-loading, target).only_if(present);
-        let reach = loading * left;
-        let precision = (loading * self.variance).mul_add(reach, noise).recip().only_if(present);
+        let precision =
+            (loading * self.variance).mul_add(loading * left, noise).recip().only_if(present);
+        Residual { value, precision }
+    }
+
+    /// Moves a and b.
+    #[inline(always)]
+    fn advance(&mut self, loading: T, Residual { value, precision }: Residual<T>) {
+        let reach = loading * self.progress.left;
         let gain = reach * precision;
         self.shrink = gain.mul_add(reach, self.shrink);
-        self.progress.shift = gain.mul_add(value, shift);
-        self.progress.left = T::select(present, left * noise * precision, left);
-        Residual { value, precision }
+        self.progress.shift = gain.mul_add(value, self.progress.shift);
     }
 
     /// Step 3: moves the belief, and completes the trail.
