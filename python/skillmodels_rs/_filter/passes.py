@@ -1,5 +1,6 @@
 """The filter's passes as functions of arrays, which JAX can transform."""
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
