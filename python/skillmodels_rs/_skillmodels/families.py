@@ -59,9 +59,10 @@ def check_support(panel: Panel, model: Model) -> None:
         if len(
             wrong := np.flatnonzero((values < lower) | (values > upper) | (is_between & is_probit))
         ):
+            where = panel.name_of_row(panel.period_of[t], int(wrong[0]))
             allowed = "0 or 1" if is_probit else f"from {lower} to {upper}"
             raise ValueError(
                 f"The {'probit' if is_probit else 'Tobit'} measurement {name!r} must be {allowed}, "
-                f"but is {values[wrong[0]]} in {panel.name_of_row(panel.period_of[t], int(wrong[0]))}. "
+                f"but is {values[wrong[0]]} in {where}. "
                 f"Rows affected in that period: {len(wrong)}."
             )
