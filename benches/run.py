@@ -23,7 +23,7 @@ DEFAULT_SECTIONS = (
     "limits",
     "fit",
 )
-SECTIONS = *DEFAULT_SECTIONS, "maxima", "coverage", "gpu"
+SECTIONS = *DEFAULT_SECTIONS, "maxima", "coverage", "limited", "gpu"
 FLAGS = {
     "--quick": "a few small cases, to see that all runs",
     "--full": "also run tuned JAX, which compiles slowly, where no target needs it",
@@ -39,7 +39,7 @@ def _parse_arguments() -> argparse.Namespace:
         nargs="*",
         choices=SECTIONS,
         metavar="section",
-        help=f"any of {', '.join(SECTIONS)}; by default all but the last three",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last four",
     )
     parser.add_argument(
         "--only",

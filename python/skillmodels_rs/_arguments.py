@@ -1,7 +1,7 @@
 """Checks of the arrays that users pass."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
@@ -87,10 +87,13 @@ def missing_observed(
 ) -> tuple[Array, tuple[int, ...]]:
     """`observed_factor_vars` and `missing_observed_indices`."""
     try:
+        # A set has no order to match the columns, and a mask would be read as 0 and 1.
+        if isinstance(indices, Set) or any(isinstance(index, bool) for index in indices):
+            raise TypeError
         positions = tuple(map(operator.index, indices))
     except TypeError:
         raise TypeError(
-            f"`missing_observed_indices` must be integers, but is {indices!r}."
+            f"`missing_observed_indices` must be a sequence of integers, but is {indices!r}."
         ) from None
     if len(set(positions) & set(range(n_observed))) < len(positions):
         raise ValueError(

@@ -98,6 +98,50 @@ impl Filter {
 
     /// With a family for each measurement, period by period. Binary and censored ones are absorbed
     /// by matching the belief's first two moments.
+    ///
+    /// ```
+    /// # use ndarray::{Array3, array};
+    /// # use skillmodels_rs::model::Value::{Fixed, Param};
+    /// # use skillmodels_rs::model::{Clipping, Component, Dynamics, Measurement, Model, Period};
+    /// use skillmodels_rs::{Family, Filter, Panel};
+    ///
+    /// // One factor with an unknown mean and the sd 0.75, measured once with noise of the sd 1.
+    /// # let model = Model {
+    /// #     n_params: 1,
+    /// #     n_controls: 0,
+    /// #     n_observed: 0,
+    /// #     components: vec![Component {
+    /// #         weight: Fixed(1.0),
+    /// #         state: vec![Param(0)],
+    /// #         upper_chol: vec![Fixed(0.75)],
+    /// #     }],
+    /// #     periods: vec![Period {
+    /// #         measurements: vec![Measurement {
+    /// #             loadings: vec![(0, Fixed(1.0))],
+    /// #             controls: vec![],
+    /// #             sd: Fixed(1.0),
+    /// #             is_anchoring: false,
+    /// #         }],
+    /// #         anchoring_scaling_factors: vec![Fixed(1.0)],
+    /// #         anchoring_constants: vec![Fixed(0.0)],
+    /// #     }],
+    /// #     steps: vec![],
+    /// #     dynamics: Dynamics::Linear { is_constant: vec![true] },
+    /// #     clipping: Clipping::default(),
+    /// # };
+    /// # let (controls, observed) = (Array3::zeros((1, 1, 0)), Array3::zeros((1, 0, 0)));
+    /// let filter = Filter::with_families(model, vec![Family::Probit])?;
+    /// let loglike = |y: f64| {
+    ///     let measurements = array![[y]];
+    ///     let (controls, observed_factors) = (controls.view(), observed.view());
+    ///     let panel = Panel { measurements: measurements.view(), controls, observed_factors };
+    ///     filter.loglikes(panel, array![1.25].view())
+    /// };
+    /// // The mean is one sd of the response above zero, so this is Φ(1).
+    /// assert!((loglike(1.0)?[0].exp() - 0.841_344_746_068_543).abs() < 1e-14);
+    /// assert!(loglike(0.5).is_err());
+    /// # Ok::<(), skillmodels_rs::Error>(())
+    /// ```
     pub fn with_families(model: Model, families: Vec<Family>) -> Result<Self> {
         Self::build(model, Some(families))
     }

@@ -34,6 +34,32 @@ pub struct Predict<'a> {
 /// independent normal, with its mean in `observed_factors`.
 ///
 /// The predicts take either. The unscented one then has 2 (n + k) + 1 sigma points.
+///
+/// ```
+/// use ndarray::{Array2, array};
+/// use skillmodels_rs::{Beliefs, Predict, WithMissing, linear_predict};
+///
+/// let beliefs = Beliefs { states: array![[[2.0]]], upper_chols: array![[[[4.0]]]] };
+/// let (ones, zeros) = (Array2::ones((2, 2)), Array2::zeros((2, 2)));
+/// let predicted = linear_predict(
+///     WithMissing {
+///         predict: Predict {
+///             beliefs: beliefs.view(),
+///             observed_factors: array![[1.0]].view(),
+///             shock_sds: array![3.0].view(),
+///             anchoring_scaling_factors: ones.view(),
+///             anchoring_constants: zeros.view(),
+///         },
+///         missing_observed_indices: &[0],
+///         observed_factor_vars: array![[9.0]].view(),
+///     },
+///     array![[0.5, 2.0, 0.0]].view(),
+/// )?;
+/// assert_eq!(predicted.states, array![[[3.0]]]);
+/// // 0.5² · 4² + 2² · 9 + 3² = 7²
+/// assert!((predicted.upper_chols[[0, 0, 0, 0]] - 7.0).abs() < 1e-14);
+/// # Ok::<(), skillmodels_rs::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct WithMissing<'a> {
     /// All else.

@@ -134,7 +134,6 @@ CASES = {
     "erf": _under(
         lambda step, arrays: quick_jit(step)(arrays),
         problems.unscented(5, 2, transition=problems.after(jax.lax.erf)),
-        has_gpu_code=False,
     ),
     "most_factors": _under(evaluate, linear(2, 64, n_mixtures=1), has_gpu_code=False),
 }

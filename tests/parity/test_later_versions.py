@@ -239,3 +239,43 @@ def test_state_extraction_passes_on_its_options():
         )
     states = inputs["debug_loglike"](case.params)["filtered_states"][["f0", "f1"]]
     assert_close(states.to_numpy(), np.concatenate(list(case.textbook.states.values())))
+
+
+def test_predict_only_passes_on_missing_observed_factors(tmp_path):
+    """This version binds the indices to its predict, and passes the variances in each call."""
+    predict = "    new_states, new_upper_chols = predict_func("
+    bind = "    return functools.partial(\n        fun,"
+    result = "def _build_f_and_c("
+    patches = [
+        (
+            "chs/likelihood.py",
+            predict,
+            "    kwargs['observed_factor_vars'] = kwargs['observed_factors'][:, 1:] ** 2\n"
+            + predict,
+        ),
+        (
+            "chs/maximization_inputs.py",
+            bind,
+            "    predict_func = functools.partial(predict_func, missing_observed_indices=(1,))\n"
+            + bind,
+        ),
+        (
+            "chs/kalman_filters.py",
+            result,
+            "_seen = linear_kalman_predict\n"
+            "def linear_kalman_predict(f, *, observed_factor_vars, missing_observed_indices, **k):\n"
+            "    states, root = _seen(f, **k)\n"
+            "    at = 2 + missing_observed_indices[0]\n"
+            "    slopes = jnp.stack([k['trans_coeffs'][x][at] for x in k['latent_factors']])\n"
+            "    added = observed_factor_vars[:, :, None, None] * jnp.outer(slopes, slopes)\n"
+            "    return states, jnp.linalg.cholesky(root.mT @ root + added).mT\n" + result,
+        ),
+    ]
+    script = """
+        theirs = sm.get_maximization_inputs(case.spec, case.data, chs_options=case.options)
+        result = outcome(predict_only=True), theirs["loglikeobs"](case.params)
+    """
+    case = cases.small("linear", n_observed=2)
+    actual, expected = _run_patched(tmp_path, patches, script, case)
+    assert_close(actual, expected)
+    assert np.abs(actual - case.textbook.contributions).max() > 1e-3

@@ -37,6 +37,11 @@ def test_signature(ours, theirs):
         return [(p.name, p.kind, p.default) for p in signature.parameters.values()]
 
     expected = parameters(getattr(kalman_filters, theirs))
+    if ours != "kalman_update":
+        # skillmodels' development branch adds these two.
+        after = [name for name, *_ in expected].index("observed_factors") + 1
+        expected.insert(after, ("observed_factor_vars", expected[0][1], None))
+        expected.append(("missing_observed_indices", inspect.Parameter.KEYWORD_ONLY, ()))
     assert parameters(getattr(skillmodels_rs, ours)) == expected
 
 
