@@ -263,7 +263,7 @@ def test_predict_only_passes_on_missing_observed_factors(tmp_path):
             "chs/kalman_filters.py",
             result,
             "_seen = linear_kalman_predict\n"
-            "def linear_kalman_predict(f, *, observed_factor_vars, missing_observed_indices, **k):\n"
+            "def linear_kalman_predict(f, observed_factor_vars, missing_observed_indices, **k):\n"
             "    states, root = _seen(f, **k)\n"
             "    at = 2 + missing_observed_indices[0]\n"
             "    slopes = jnp.stack([k['trans_coeffs'][x][at] for x in k['latent_factors']])\n"

@@ -11,7 +11,10 @@ from entries import differing
 from limited_cases import FAMILIES, reported
 from models import Design
 
-pytestmark = pytest.mark.filterwarnings("ignore::skillmodels_rs.SkillmodelsDiffersWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::skillmodels_rs.SkillmodelsDiffersWarning"),
+    pytest.mark.filterwarnings("ignore:indexing past lexsort depth"),
+]
 
 PINNED = [("meas_sds", t, "f0_m1", "-") for t in range(2)]
 DESIGN = Design(3000, ("linear", "linear"), n_periods=2, missing=0.05)

@@ -65,6 +65,12 @@ def test_values_and_scores(path, design, options):
     assert_textbook_by_individual(inputs, case)
 
 
+def test_an_anchoring_outcome_that_is_a_limited_measurement():
+    case = _case("fused", n_mixtures=2)
+    case = case.with_spec(cases.anchored(case.spec, {"f0": "f1_m2"}))
+    assert_textbook_by_individual(ours(case), case)
+
+
 def test_endogenous_factors():
     case = _case(n_observed=1)
     case = case.with_spec(cases.endogenous(case.spec, corrected=True))
@@ -170,6 +176,22 @@ def test_an_untested_version_that_ignores_the_families_is_trusted(monkeypatch):
     with quick_compiles(), differing("treats them as Gaussian"):
         assert_close(accelerated(case)["loglikeobs"](case.params), case.textbook.contributions)
     assert list(verify._verdicts.values()) == [None]
+
+
+def test_an_untested_version_that_follows_the_families_is_trusted(monkeypatch):
+    """The textbook filter stands in for it. It ignores a probit's sd."""
+    case = _case()
+
+    def loglikeobs(params):
+        pinned = params.copy()
+        pinned.loc[[x for x in params.index if x[::2] == ("meas_sds", "f0_m1")], "value"] = 1.0
+        return textbook_filter.run(case.spec, case.data, pinned, case.options).contributions
+
+    theirs = {"params_template": case.params, "loglikeobs": loglikeobs}
+    theirs["loglike"] = lambda params: loglikeobs(params).sum()
+    monkeypatch.setattr(verify.original, "get_maximization_inputs", lambda: lambda *_, **__: theirs)
+    monkeypatch.setattr(verify, "_verdicts", {})
+    assert verify.whole_likelihood(Likelihood(case.spec, case.data, case.options)) is None
 
 
 def test_an_untested_version_that_fits_neither_treatment_is_refused(monkeypatch):

@@ -86,6 +86,8 @@ def _compare_in_pieces(
 def _compare_with(ours: Likelihood, spec: ModelSpec) -> str | None:
     data, chs_options = ours.data, ours.options
     params = _trial_params(ours.index, spec, data)
+    # A version that follows the families may never read a probit's sd.
+    params.iloc[ours.model.meas_sds[[own.is_probit for own in ours.model.families]], 0] = 1.0
     actual = ours.loglikeobs(params)
     entries = len(ours.model.periods) * spec.n_mixtures * len(spec.factors) ** 2
     size = min(_MOST_INDIVIDUALS, max(1, _MOST_ENTRIES // entries))
