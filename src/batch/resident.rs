@@ -1,6 +1,10 @@
 //! Per-row inputs that stay the same from call to call, already moved into lanes.
 
+#![cfg_attr(not(feature = "cuda"), allow(dead_code))]
+
+use std::any::Any;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use ndarray::ArrayView1;
 
@@ -13,6 +17,9 @@ pub struct Resident {
     /// Of each operand.
     widths: Vec<usize>,
     entries: Vec<f64>,
+    n_rows: usize,
+    /// What a GPU keeps between calls.
+    pub on_device: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// Consecutive tiles of a [`Resident`].
@@ -21,6 +28,8 @@ pub struct Tiles<'a> {
     pub lanes: usize,
     pub widths: &'a [usize],
     pub entries: &'a [f64],
+    pub whole: &'a Resident,
+    pub first_row: usize,
 }
 
 impl Resident {
@@ -38,7 +47,7 @@ impl Resident {
                 }
             }
         }
-        Self { lanes, widths, entries }
+        Self { lanes, widths, entries, n_rows: order.len(), on_device: Mutex::default() }
     }
 
     pub fn lanes(&self) -> usize {
@@ -47,16 +56,20 @@ impl Resident {
 
     /// `rows` starts at a tile's first row.
     pub fn part(&self, rows: Range<usize>) -> Tiles<'_> {
-        let Self { lanes, ref widths, ref entries } = *self;
+        let Self { lanes, ref widths, ref entries, .. } = *self;
         let width: usize = widths.iter().sum();
         let entries = &entries[rows.start * width..rows.end.next_multiple_of(lanes) * width];
-        Tiles { lanes, widths, entries }
+        Tiles { lanes, widths, entries, whole: self, first_row: rows.start }
+    }
+
+    /// Each operand, row by row.
+    pub fn rows(&self) -> Vec<Vec<f64>> {
+        self.part(0..self.n_rows).rows(self.n_rows)
     }
 }
 
 impl Tiles<'_> {
     /// Each operand's first rows, row by row.
-    #[cfg(feature = "cuda")]
     pub fn rows(self, n_rows: usize) -> Vec<Vec<f64>> {
         let (total, mut first) = (self.widths.iter().sum::<usize>(), 0);
         let operand = |&width: &usize| {

@@ -17,7 +17,7 @@ const MOST_OPERANDS: usize = 500;
 const MOST_SLOTS: usize = 1 << 20;
 /// About as many as the largest cards run at once with 255 registers each.
 const MOST_THREADS: usize = 1 << 15;
-/// Scratch memory stays below this many numbers, or a multiple of the inputs if that is more.
+/// XLA cannot try again with less scratch memory, so there it stays below this many numbers, or a multiple of the inputs if that is more.
 const SMALL_SCRATCH: usize = 6_000_000;
 const SCRATCH_PER_INPUT: usize = 4;
 
@@ -43,14 +43,23 @@ impl Code {
     }
 
     /// A positive multiple of the warp size. Each thread does about as many rows.
-    pub fn n_threads(&self, n_rows: usize) -> usize {
-        let room = SMALL_SCRATCH.max(n_rows.saturating_mul(SCRATCH_PER_INPUT * self.row_width));
-        let most = (room / self.n_slots.max(1)).clamp(1, MOST_THREADS);
+    fn n_threads(n_rows: usize, most: usize) -> usize {
         n_rows.div_ceil(n_rows.div_ceil(most).max(1)).max(1).next_multiple_of(WARP)
     }
 
-    /// The numbers of scratch memory that a call needs.
-    pub fn scratch_length(&self, n_rows: usize) -> usize {
-        self.n_threads(n_rows) * self.n_slots
+    /// Numbers of threads with the scratch memory that they need, from a full card down to one warp.
+    pub fn choices(&self, n_rows: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+        let fewer =
+            move |&count: &usize| (count > WARP).then(|| Self::n_threads(n_rows, count / 2));
+        let counts = std::iter::successors(Some(Self::n_threads(n_rows, MOST_THREADS)), fewer);
+        counts.map(|count| (count, count * self.n_slots))
+    }
+
+    /// The threads and the scratch memory of a call through XLA.
+    #[cfg_attr(not(feature = "python"), allow(dead_code))]
+    pub fn modest(&self, n_rows: usize) -> (usize, usize) {
+        let room = SMALL_SCRATCH.max(n_rows.saturating_mul(SCRATCH_PER_INPUT * self.row_width));
+        let count = Self::n_threads(n_rows, (room / self.n_slots.max(1)).clamp(1, MOST_THREADS));
+        (count, count * self.n_slots)
     }
 }

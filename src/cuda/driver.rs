@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
-use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use super::calls::{call, start};
@@ -43,7 +42,12 @@ pub struct Stream {
 }
 
 /// Device memory of our own.
-pub struct Memory<'a>(pub Address, PhantomData<&'a Stream>);
+pub struct Memory {
+    pub address: Address,
+    /// In numbers.
+    pub length: usize,
+    context: Context,
+}
 
 impl Stream {
     /// The context's default stream.
@@ -85,11 +89,11 @@ impl Stream {
     }
 
     /// Room for `length` numbers.
-    pub fn allocate(&self, length: usize) -> Result<Memory<'_>> {
+    pub fn allocate(&self, length: usize) -> Result<Memory> {
         let (mut address, bytes) = (0, length.max(1).saturating_mul(8));
         // SAFETY: a context is current. The driver refuses a size of zero.
         unsafe { call!(cuMemAlloc_v2(&mut address => *mut Address, bytes => usize)) }?;
-        Ok(Memory(address, PhantomData))
+        Ok(Memory { address, length, context: self.context })
     }
 
     /// # Safety
@@ -157,10 +161,11 @@ impl Drop for Stream {
     }
 }
 
-impl Drop for Memory<'_> {
+impl Drop for Memory {
     fn drop(&mut self) {
+        let _current = Stream::of(self.context);
         // SAFETY: the memory is ours, and the driver waits for kernels that use it. An error
         // here has already been returned by the call that caused it.
-        let _ = unsafe { call!(cuMemFree_v2(self.0 => Address)) };
+        let _ = unsafe { call!(cuMemFree_v2(self.address => Address)) };
     }
 }

@@ -12,12 +12,14 @@ mod module;
 mod ptx;
 mod stretches;
 
-use crate::batch::{Backend, Buffers, Signature, Tiles};
+use std::sync::PoisonError;
+
+use crate::batch::{Backend, Buffers, Resident, Signature, Tiles};
 use crate::error::Result;
-use crate::operands::{Operand, width};
+use crate::operands::width;
 pub use code::Code;
-use driver::Function;
 pub use driver::{Address, Context, Stream};
+use driver::{Function, Memory};
 use ptx::WARP;
 
 /// A launch of `fold` divides the number of running sums by this.
@@ -28,7 +30,7 @@ pub struct DeviceBuffers<'a> {
     pub n_rows: usize,
     pub inputs: &'a [Address],
     pub outputs: &'a [Address],
-    /// [`Code::scratch_length`] numbers.
+    /// As much as the call's threads need.
     pub scratch: Address,
 }
 
@@ -62,21 +64,21 @@ impl<'a> Launcher<'a> {
         module.check(|| {
             let n_rows = n_rows.min(check::ROWS);
             check::against_cpu(signature, cpu, n_rows, &first_rows(n_rows)?, |buffers| {
-                launcher.with_copies(buffers)
+                launcher.with_copies(&[], &mut vec![], buffers)
             })
         })?;
         Ok(launcher)
     }
 
     /// # Safety
-    /// The buffers have the lengths of the kernel's signature, and live until it has run.
+    /// The buffers have the lengths of the kernel's signature, and live until it has run. The
+    /// scratch memory is enough for `count` threads.
     unsafe fn launch(
-        &self, DeviceBuffers { n_rows, inputs, outputs, scratch }: DeviceBuffers,
+        &self, DeviceBuffers { n_rows, inputs, outputs, scratch }: DeviceBuffers, mut count: usize,
     ) -> Result<()> {
         let arguments = |first: usize, second: usize| {
             [&[scratch, first as u64, second as u64], inputs, outputs].concat()
         };
-        let mut count = self.code.n_threads(n_rows);
         // SAFETY: each thread stays within its slots and its rows. With one warp to a block,
         // a small sample spreads over the whole card.
         unsafe {
@@ -93,21 +95,49 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
-    /// Runs on buffers in host memory, which fit the signature.
-    fn with_copies(&self, Buffers { n_rows, inputs, outputs }: Buffers) -> Result<()> {
+    /// Runs on `resident` inputs and on buffers in host memory, which together fit the signature.
+    ///
+    /// `memory` holds the allocations of the call before, and then those of this one. The scratch
+    /// memory is the largest that the card has room for.
+    fn with_copies(
+        &self, resident: &[Address], memory: &mut Vec<Memory>,
+        Buffers { n_rows, inputs, outputs }: Buffers,
+    ) -> Result<()> {
         let lengths =
             inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len()));
-        let memory: Vec<_> =
-            lengths.map(|length| self.stream.allocate(length)).collect::<Result<_>>()?;
-        let scratch = self.stream.allocate(self.code.scratch_length(n_rows))?;
-        let addresses: Vec<_> = memory.iter().map(|memory| memory.0).collect();
-        let (from, to) = addresses.split_at(inputs.len());
+        let lengths: Vec<_> = lengths.collect();
+        let mut choices = self.code.choices(n_rows);
+        let reused = memory.split_last().and_then(|(scratch, others)| {
+            let fits = others.iter().map(|own| own.length).eq(lengths.iter().copied());
+            choices.clone().find(|&(_, length)| fits && length == scratch.length)
+        });
+        let count = match reused {
+            Some((count, _)) => count,
+            None => {
+                memory.clear();
+                let mut own: Vec<_> = lengths
+                    .iter()
+                    .map(|&length| self.stream.allocate(length))
+                    .collect::<Result<_>>()?;
+                let allocate =
+                    |(count, length)| self.stream.allocate(length).map(|scratch| (count, scratch));
+                let first = allocate(choices.next().expect("one warp is always a choice"));
+                let (count, scratch) =
+                    choices.fold(first, |found, fewer| found.or_else(|_| allocate(fewer)))?;
+                own.push(scratch);
+                *memory = own;
+                count
+            }
+        };
+        let addresses: Vec<_> = memory.iter().map(|memory| memory.address).collect();
+        let (from, to) = addresses[..lengths.len()].split_at(inputs.len());
+        let (all, scratch) = ([resident, from].concat(), addresses[lengths.len()]);
         // SAFETY: each allocation has its buffer's length, and outlives the downloads.
         unsafe {
             from.iter()
                 .zip(inputs)
                 .try_for_each(|(&address, input)| self.stream.upload(address, input))?;
-            self.launch(DeviceBuffers { n_rows, inputs: from, outputs: to, scratch: scratch.0 })?;
+            self.launch(DeviceBuffers { n_rows, inputs: &all, outputs: to, scratch }, count)?;
             to.iter()
                 .zip(outputs)
                 .try_for_each(|(&address, output)| self.stream.download(address, output))
@@ -115,19 +145,55 @@ impl<'a> Launcher<'a> {
     }
 }
 
+/// What stays on the card for a [`Resident`].
+struct Kept {
+    /// Each operand, row by row.
+    data: Vec<Memory>,
+    last_call: Vec<Memory>,
+}
+
+impl Kept {
+    fn new(stream: &Stream, resident: &Resident) -> Result<Self> {
+        let upload = |numbers: Vec<f64>| {
+            let memory = stream.allocate(numbers.len())?;
+            // SAFETY: it has this length.
+            unsafe { stream.upload(memory.address, &numbers) }.map(|()| memory)
+        };
+        Ok(Self {
+            data: resident.rows().into_iter().map(upload).collect::<Result<_>>()?,
+            last_call: vec![],
+        })
+    }
+}
+
 impl Backend for OnGpu<'_> {
     fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
         let Some(code) = self.code else { return self.cpu.run(resident, buffers) };
-        let Buffers { n_rows, inputs, outputs } = buffers;
-        let data = resident.map_or(vec![], |tiles| tiles.rows(n_rows));
-        let inputs: Vec<_> = data.iter().map(Vec::as_slice).chain(inputs.iter().copied()).collect();
         let first_rows = |n_rows| {
-            let part =
-                |(input, operand): (&&[f64], &Operand)| input[..operand.len(n_rows)].to_vec();
-            Ok(inputs.iter().zip(&self.signature.inputs).map(part).collect())
+            let mut rows = resident.map_or(vec![], |tiles| tiles.rows(n_rows));
+            let others = buffers.inputs.iter().zip(&self.signature.inputs[rows.len()..]);
+            rows.extend(others.map(|(input, operand)| input[..operand.len(n_rows)].to_vec()));
+            Ok(rows)
         };
-        Launcher::new(&Stream::of(self.context)?, self, code, n_rows, first_rows)?
-            .with_copies(Buffers { n_rows, inputs: &inputs, outputs })
+        let stream = Stream::of(self.context)?;
+        let launcher = Launcher::new(&stream, self, code, buffers.n_rows, first_rows)?;
+        let Some(Tiles { whole, widths, first_row, .. }) = resident else {
+            return launcher.with_copies(&[], &mut vec![], buffers);
+        };
+        // Host calls all use one device. Those on the same data take turns.
+        let mut kept = whole.on_device.lock().unwrap_or_else(PoisonError::into_inner);
+        if kept.is_none() {
+            *kept = Some(Box::new(Kept::new(&stream, whole)?));
+        }
+        let Kept { data, last_call } =
+            kept.as_mut().and_then(|kept| kept.downcast_mut()).expect("it has been set");
+        let start =
+            |(memory, width): (&Memory, &usize)| memory.address + (8 * first_row * width) as u64;
+        launcher.with_copies(
+            &data.iter().zip(widths).map(start).collect::<Vec<_>>(),
+            last_call,
+            buffers,
+        )
     }
 }
 
@@ -139,7 +205,7 @@ impl OnGpu<'_> {
     /// The buffers have the lengths of the kernel's signature, and live until it has run.
     pub unsafe fn run_in_place(&self, stream: &Stream, buffers: DeviceBuffers) -> Result<()> {
         let first_rows = |n_rows| {
-            let download = |(&address, operand): (&Address, &Operand)| {
+            let download = |(&address, operand): (&Address, &crate::operands::Operand)| {
                 let mut numbers = crate::memory::zeros(operand.len(n_rows));
                 // SAFETY: the buffer has at least these rows.
                 unsafe { stream.download(address, &mut numbers) }.map(|()| numbers)
@@ -153,8 +219,9 @@ impl OnGpu<'_> {
         };
         if let Some(code) = self.code {
             let launcher = Launcher::new(stream, self, code, buffers.n_rows, first_rows)?;
+            let (count, _) = code.modest(buffers.n_rows);
             // SAFETY: by the contract.
-            return unsafe { launcher.launch(buffers) };
+            return unsafe { launcher.launch(buffers, count) };
         }
         let inputs = first_rows(buffers.n_rows)?;
         let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();

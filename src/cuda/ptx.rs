@@ -11,13 +11,17 @@
 
 use std::fmt::{Result, Write};
 
-use super::stretches::{Buffer, Line, Stretches};
+use foldhash::HashMap;
+
+use super::stretches::{Buffer, Line, Stretch, Stretches};
 use crate::batch::Signature;
 use crate::operands::width;
 use crate::tape::{Binary, Op, Unary};
 
 pub const WARP: usize = 32;
 const SLOT_BYTES: usize = 8 * WARP;
+/// A load is issued this many lines early, so that other work fills its wait.
+const AHEAD: usize = 60;
 
 pub fn print(signature: &Signature, stretches: &Stretches) -> String {
     let mut printer = Printer { text: String::new(), signature, stretches };
@@ -38,7 +42,7 @@ macro_rules! emit {
 }
 
 fn bytes(buffer: Buffer, offset: u32) -> usize {
-    offset as usize * if buffer == Buffer::Slots { SLOT_BYTES } else { 8 }
+    offset as usize * if matches!(buffer, Buffer::Sums | Buffer::Slots) { SLOT_BYTES } else { 8 }
 }
 
 fn buffers(lines: &[Line]) -> impl Iterator<Item = Buffer> {
@@ -48,6 +52,48 @@ fn buffers(lines: &[Line]) -> impl Iterator<Item = Buffer> {
     })
 }
 
+/// Where a load or a store of a segment goes: `shift` bytes from the start of its buffer, or from
+/// the offset that a word of the table gives.
+#[derive(Clone, Copy)]
+struct Access {
+    word: Option<usize>,
+    shift: i64,
+}
+
+/// How a segment finds its places in all of its stretches.
+struct Addressing {
+    accesses: Vec<Access>,
+    /// For each word, the load or store whose offset it holds.
+    leaders: Vec<(Buffer, usize)>,
+}
+
+impl Addressing {
+    /// Accesses that move together from stretch to stretch share a word. Those that stay need none.
+    fn new(lines: &[Line], stretches: &[&Stretch]) -> Self {
+        let (mut words, mut leaders) = (HashMap::default(), vec![]);
+        let offset =
+            |buffer, stretch: &Stretch, at: usize| bytes(buffer, stretch.offsets[at]) as i64;
+        let access = |(at, buffer)| {
+            let first = offset(buffer, stretches[0], at);
+            let moves: Vec<_> =
+                stretches.iter().map(|own| offset(buffer, own, at) - first).collect();
+            if moves.iter().all(|&by| by == 0) {
+                return Access { word: None, shift: first };
+            }
+            let word = *words.entry((buffer, moves)).or_insert_with(|| {
+                leaders.push((buffer, at));
+                leaders.len() - 1
+            });
+            Access {
+                word: Some(word),
+                shift: first - offset(buffer, stretches[0], leaders[word].1),
+            }
+        };
+        let accesses = buffers(lines).enumerate().map(access).collect();
+        Self { accesses, leaders }
+    }
+}
+
 impl Printer<'_> {
     fn n_operands(&self) -> usize {
         self.signature.inputs.len() + self.signature.outputs.len()
@@ -55,34 +101,24 @@ impl Printer<'_> {
 
     fn module(&mut self) -> Result {
         let Stretches { segments, stretches, .. } = self.stretches;
-        // An offset that is the same in all stretches of a segment goes into its code.
-        let mut fixed: Vec<Vec<Option<u32>>> = vec![vec![]; segments.len()];
-        for stretch in stretches {
-            let fixed = &mut fixed[stretch.segment];
-            if fixed.is_empty() {
-                fixed.extend(stretch.offsets.iter().copied().map(Some));
-            }
-            for (fixed, &offset) in fixed.iter_mut().zip(&stretch.offsets) {
-                *fixed = fixed.filter(|&fixed| fixed == offset);
-            }
-        }
-        // The table has each stretch's segment and its other offsets, and then a mark for the end.
+        let mut uses = vec![vec![]; segments.len()];
+        stretches.iter().for_each(|stretch| uses[stretch.segment].push(stretch));
+        let addressing: Vec<_> =
+            segments.iter().zip(&uses).map(|(lines, own)| Addressing::new(lines, own)).collect();
+        // The table has each stretch's segment and its words, and then a mark for the end.
         emit!(
             self,
             ".version 7.0\n.target sm_60\n.address_size 64\n.global .align 4 .u32 table[] = {{"
         );
         for stretch in stretches {
             write!(self.text, "{},", stretch.segment)?;
-            let accesses = buffers(&segments[stretch.segment])
-                .zip(&stretch.offsets)
-                .zip(&fixed[stretch.segment]);
-            for ((buffer, &offset), _) in accesses.filter(|(_, fixed)| fixed.is_none()) {
-                write!(self.text, "{},", bytes(buffer, offset))?;
+            for &(buffer, at) in &addressing[stretch.segment].leaders {
+                write!(self.text, "{},", bytes(buffer, stretch.offsets[at]))?;
             }
             emit!(self, "");
         }
         emit!(self, "{}}};", segments.len());
-        self.rows(&fixed)?;
+        self.rows(&addressing)?;
         self.fold()
     }
 
@@ -131,11 +167,11 @@ mad.lo.u64 %slots, %part, 8, %slots;",
         Ok(())
     }
 
-    fn rows(&mut self, fixed: &[Vec<Option<u32>>]) -> Result {
+    fn rows(&mut self, addressing: &[Addressing]) -> Result {
         self.entry("rows")?;
         self.locate_slots("%thread")?;
         let labels: String =
-            (0..fixed.len()).map(|segment| format!("SEGMENT{segment}, ")).collect();
+            (0..addressing.len()).map(|segment| format!("SEGMENT{segment}, ")).collect();
         emit!(
             self,
             "mov.u64 %index, 0;
@@ -162,9 +198,10 @@ add.u64 %row, %row, %second;
 bra ROW;",
             width(&self.signature.outputs, false)
         );
-        for (index, (lines, fixed)) in self.stretches.segments.iter().zip(fixed).enumerate() {
+        for (index, (lines, own)) in self.stretches.segments.iter().zip(addressing).enumerate() {
             emit!(self, "SEGMENT{index}:\n{{\n.reg .f64 %v<{}>;", lines.len());
-            self.segment(lines, fixed)?;
+            emit!(self, ".reg .u64 %place<{}>;", own.leaders.len().max(1));
+            self.segment(lines, own)?;
             emit!(self, "}}\nbra STEP;");
         }
         emit!(self, "}}");
@@ -177,7 +214,7 @@ bra ROW;",
     ) -> std::result::Result<String, std::fmt::Error> {
         let Signature { inputs, outputs, .. } = self.signature;
         let (index, operand) = match buffer {
-            Buffer::Slots => return Ok("%slots".into()),
+            Buffer::Sums | Buffer::Slots => return Ok("%slots".into()),
             Buffer::Input(index) => (index, &inputs[index]),
             Buffer::Output(index) => (inputs.len() + index, &outputs[index]),
         };
@@ -191,9 +228,17 @@ bra ROW;",
         Ok(format!("%base{index}"))
     }
 
-    fn segment(&mut self, lines: &[Line], fixed: &[Option<u32>]) -> Result {
-        let (mut fixed, mut read, mut is_set) = (fixed.iter(), 4, vec![false; self.n_operands()]);
-        for (to, &line) in lines.iter().enumerate() {
+    fn segment(&mut self, lines: &[Line], Addressing { accesses, leaders }: &Addressing) -> Result {
+        let (mut accesses, mut is_set) = (accesses.iter(), vec![false; self.n_operands()]);
+        let access = |line: &Line| if let Line::Compute(_) = line { None } else { accesses.next() };
+        let mut order: Vec<_> = lines.iter().map(access).enumerate().collect();
+        order.sort_by_key(|&(to, _)| match lines[to] {
+            Line::Load(Buffer::Input(_) | Buffer::Slots) => to,
+            _ => to + AHEAD,
+        });
+        let mut is_placed = vec![false; leaders.len()];
+        for (to, access) in order {
+            let line = lines[to];
             let buffer = match line {
                 Line::Load(buffer) | Line::Store(buffer, _) => buffer,
                 Line::Compute(op) => {
@@ -201,24 +246,23 @@ bra ROW;",
                     continue;
                 }
             };
-            let base = self.base(buffer, &mut is_set)?;
-            let address = if let Some(&Some(offset)) = fixed.next() {
-                format!("[{base}+{}]", bytes(buffer, offset))
-            } else {
-                emit!(
-                    self,
-                    "ld.global.nc.u32 %word, [%next+{read}];\ncvt.u64.u32 %at, %word;\nadd.u64 %at, %at, {base};"
-                );
-                read += 4;
-                "[%at]".into()
-            };
+            let mut base = self.base(buffer, &mut is_set)?;
+            let Access { word, shift } = *access.expect("each load and store has one");
+            if let Some(word) = word {
+                if !std::mem::replace(&mut is_placed[word], true) {
+                    emit!(self, "ld.global.nc.u32 %word, [%next+{}];", 4 * (word + 1));
+                    emit!(self, "cvt.u64.u32 %at, %word;\nadd.u64 %place{word}, %at, {base};");
+                }
+                base = format!("%place{word}");
+            }
+            let address = format!("[{base}+{shift}]");
             match line {
                 Line::Store(_, from) => emit!(self, "st.global.f64 {address}, %v{from};"),
                 Line::Load(Buffer::Input(_)) => emit!(self, "ld.global.nc.f64 %v{to}, {address};"),
                 _ => emit!(self, "ld.global.f64 %v{to}, {address};"),
             }
         }
-        emit!(self, "add.u64 %next, %next, {read};");
+        emit!(self, "add.u64 %next, %next, {};", 4 * (leaders.len() + 1));
         Ok(())
     }
 

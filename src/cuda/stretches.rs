@@ -5,6 +5,8 @@
 //! store. A value that a later stretch needs waits in a *slot* of the thread's scratch memory.
 //! What depends on the parameters alone is computed again wherever it is needed.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use crate::batch::Program;
@@ -21,7 +23,9 @@ const MOST_LINES: usize = 200_000;
 pub enum Buffer {
     Input(usize),
     Output(usize),
-    /// The first slots are the running sums of the shared outputs.
+    /// The running sums of the shared outputs, which take the first slots.
+    Sums,
+    /// No stretch writes a slot that it reads.
     Slots,
 }
 
@@ -89,7 +93,7 @@ fn entries(operands: &[Operand]) -> Vec<(usize, u32)> {
 struct Writer<'a> {
     tape: &'a Tape,
     inputs: Vec<(usize, u32)>,
-    /// The slots of the values that are waiting for a later stretch.
+    /// The slots of the values that earlier stretches have left.
     slots: HashMap<usize, u32>,
     /// The lines of this stretch that hold values of the tape.
     local: HashMap<usize, Id>,
@@ -130,7 +134,7 @@ impl Writer<'_> {
 
     fn output(&mut self, id: usize, (buffer, at): (Buffer, u32)) {
         let mut line = self.line(id);
-        if buffer == Buffer::Slots {
+        if buffer == Buffer::Sums {
             let sum = self.push(Line::Load(buffer), Some(at));
             line = self.push(Line::Compute(Op::Binary(Binary::Add, sum, line)), None);
         }
@@ -161,7 +165,7 @@ impl Stretches {
         for (&id, (operand, at)) in tape.outputs.iter().zip(entries(&signature.outputs)) {
             let mut place = (Buffer::Output(operand), at);
             if !signature.outputs[operand].per_row {
-                place = (Buffer::Slots, result.n_slots as u32);
+                place = (Buffer::Sums, result.n_slots as u32);
                 result.n_slots += 1;
             }
             match is_kept(id as usize) {
@@ -173,9 +177,23 @@ impl Stretches {
         let (slots, local) = Default::default();
         let mut writer =
             Writer { tape: &tape, inputs, slots, local, lines: vec![], offsets: vec![] };
-        let (mut known, mut free, mut expiring) =
-            (HashMap::default(), vec![], vec![vec![]; parts.len()]);
+        // The values that one stretch leaves for the same last reader get adjacent slots. Repeated
+        // stretches then differ in a few offsets only.
+        let (mut known, mut free) = (HashMap::default(), HashMap::<u32, Vec<u32>>::default());
+        let mut expiring = vec![vec![]; parts.len()];
         for (stretch, part) in parts.iter().enumerate() {
+            let mut blocks = BTreeMap::<usize, Vec<usize>>::new();
+            for &id in part.iter().filter(|&&id| last_reader[id] > stretch) {
+                blocks.entry(last_reader[id]).or_default().push(id);
+            }
+            let mut slots = HashMap::default();
+            for (reader, ids) in blocks {
+                let length = ids.len() as u32;
+                let first = free.entry(length).or_default().pop().unwrap_or(result.n_slots as u32);
+                result.n_slots = result.n_slots.max((first + length) as usize);
+                slots.extend(ids.into_iter().zip(first..));
+                expiring[reader].push((first, length));
+            }
             for &id in *part {
                 let line = writer.line(id);
                 destinations
@@ -183,15 +201,14 @@ impl Stretches {
                     .into_iter()
                     .flatten()
                     .for_each(|&place| writer.output(id, place));
-                if last_reader[id] > stretch {
-                    let slot = free.pop().unwrap_or(result.n_slots as u32);
-                    result.n_slots = result.n_slots.max(slot as usize + 1);
+                if let Some(&slot) = slots.get(&id) {
                     writer.push(Line::Store(Buffer::Slots, line), Some(slot));
-                    writer.slots.insert(id, slot);
-                    expiring[last_reader[id]].push(id);
                 }
             }
-            free.extend(expiring[stretch].iter().filter_map(|id| writer.slots.remove(id)));
+            writer.slots.extend(slots);
+            expiring[stretch]
+                .iter()
+                .for_each(|&(first, length)| free.entry(length).or_default().push(first));
             result.finish_stretch(&mut writer, &mut known)?;
         }
         for part in leftovers.chunks(LONGEST_STRETCH) {

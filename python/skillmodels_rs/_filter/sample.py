@@ -17,27 +17,32 @@ Vector = NDArray[np.float64]
 Progress = Callable[[int], object] | None
 
 
-def _jax_device(model: Model, mesh: Mesh | None) -> Any:
+# Individuals × parameters × components. Below this, a fit on 16 cores ends before a GPU has compiled.
+_WORTH_A_GPU = 10**9
+
+
+def _jax_device(model: Model, n_obs: int, mesh: Mesh | None) -> Any:
     """The first device that holds the data, or None if the filter needs no JAX."""
     if mesh is not None:
         return mesh.devices.flat[0]
     default = jax.local_devices()[0]
-    if _info.is_cuda(default) and not os.environ.get("SKILLMODELS_RS_DEVICE"):
+    is_large = n_obs * model.n_params * len(model.weights) >= _WORTH_A_GPU
+    if is_large and _info.is_cuda(default) and not os.environ.get("SKILLMODELS_RS_DEVICE"):
         return default
     return None if model.is_fused else jax.local_devices(backend="cpu")[0]
 
 
 def load(model: Model, data: Data, mesh: Mesh | None = None) -> "Sample":
-    device = _jax_device(model, mesh)
+    device = _jax_device(model, len(data.measurements), mesh)
     if device is not None:
         return InJax(model, data, mesh, device)
     assert model.description is not None
     return _native.Sample(model.description, model.described_families, *data)
 
 
-def path(model: Model, mesh: Mesh | None) -> str:
+def path(model: Model, n_obs: int, mesh: Mesh | None) -> str:
     """Where the passes run, in words."""
-    found = _jax_device(model, mesh)
+    found = _jax_device(model, n_obs, mesh)
     device = _info.host_device() if found is None else _info.jax_device(found)
     on_gpu = device.startswith("the GPU") and model.is_fused
     if on_gpu and Passes(model).kernels["gradient"].runner().ptx() is None:
