@@ -1,6 +1,7 @@
 //! The crate's functions on ndarray views.
 
 mod call;
+mod condensed;
 mod filter;
 mod fit;
 mod predict;

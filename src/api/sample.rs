@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use faer::{MatMut, MatRef};
 use ndarray::{Array1, Array2, Array3, Array4, ArrayView1, ArrayView2, ArrayViewD, Axis};
+use once_cell::race::OnceBox;
 
 use super::call::{Outputs, check, flat};
+use super::condensed::{self, Condensed};
 use super::filter::{Filter, Panel, Passes};
 use crate::batch::{Buffers, Resident};
 use crate::cpu::InstructionSet;
@@ -63,6 +65,7 @@ pub struct Sample {
     resident: Arc<Resident>,
     /// For each resident row, its row in the panel.
     order: Arc<[usize]>,
+    condensed: Arc<OnceBox<Option<Condensed>>>,
 }
 
 impl Filter {
@@ -90,7 +93,12 @@ impl Filter {
                 measurements.columns().into_iter().chain(by_period.into_iter().flatten()).collect();
             let widths = operands.iter().map(|operand| operand.width).collect();
             let resident = Resident::new(&columns, widths, &order, InstructionSet::best()?.lanes());
-            Ok(Sample { passes, resident: Arc::new(resident), order: order.into() })
+            Ok(Sample {
+                passes,
+                resident: Arc::new(resident),
+                order: order.into(),
+                condensed: Arc::default(),
+            })
         })
     }
 }
@@ -127,7 +135,10 @@ impl Sample {
     ) -> Result<(f64, Array1<f64>)> {
         self.check_params(params)?;
         guarded(|| {
-            let (value, gradient) = self.gradient(&flat(params), &self.sorted(weights)?)?;
+            let (value, gradient) = match weights {
+                None => self.unweighted_gradient(&flat(params))?,
+                Some(_) => self.gradient(&flat(params), &self.sorted(weights)?)?,
+            };
             Ok((value, gradient.into()))
         })
     }
@@ -257,6 +268,29 @@ impl Sample {
         runner.outputs(self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
     }
 
+    fn gradient_over(
+        &self, rows: &Resident, params: &[f64], weights: &[f64],
+    ) -> Result<(f64, Vec<f64>)> {
+        let tiles = Some(rows.part(0..rows.n_rows()));
+        let outputs = self.passes.gradient.outputs(rows.n_rows(), tiles, &[params, weights])?;
+        let [values, gradient] = outputs.try_into().expect("it has two outputs");
+        Ok((dense::weighted_sum(&values, weights), gradient))
+    }
+
+    /// From the [`Condensed`] rows wherever that is exact.
+    fn unweighted_gradient(&self, params: &[f64]) -> Result<(f64, Vec<f64>)> {
+        if condensed::is_quadratic(&self.passes.prepared)
+            && let Some(Condensed { rows, weights }) =
+                self.condensed.get_or_init(|| Box::new(Condensed::new(&self.resident)))
+        {
+            let found = self.gradient_over(rows, params, weights)?;
+            if found.0 > condensed::LEAST_SUM {
+                return Ok(found);
+            }
+        }
+        self.gradient_over(&self.resident, params, &filled(1.0, self.n_obs()))
+    }
+
     fn visit_slabs(
         &self, runner: &Runner, params: &[f64],
         mut visit: impl FnMut(Range<usize>, &mut [&mut [f64]]),
@@ -321,9 +355,10 @@ impl Objective for Sample {
     }
 
     fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {
-        let outputs = self.run(&self.passes.gradient, &[params, weights])?;
-        let [values, gradient] = outputs.try_into().expect("it has two outputs");
-        Ok((dense::weighted_sum(&values, weights), gradient))
+        match weights.iter().all(|&weight| weight == 1.0) {
+            true => self.unweighted_gradient(params),
+            false => self.gradient_over(&self.resident, params, weights),
+        }
     }
 
     fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>> {

@@ -54,10 +54,30 @@ impl Resident {
         self.lanes
     }
 
+    pub fn n_rows(&self) -> usize {
+        self.n_rows
+    }
+
+    pub fn widths(&self) -> &[usize] {
+        &self.widths
+    }
+
+    /// Of all operands.
+    pub fn width(&self) -> usize {
+        self.widths.iter().sum()
+    }
+
+    pub fn row(&self, row: usize) -> impl Iterator<Item = f64> {
+        let (lanes, length) = (self.lanes, self.width() * self.lanes);
+        self.entries[row / lanes * length..][..length]
+            .chunks(lanes)
+            .map(move |column| column[row % lanes])
+    }
+
     /// `rows` starts at a tile's first row.
     pub fn part(&self, rows: Range<usize>) -> Tiles<'_> {
         let Self { lanes, ref widths, ref entries, .. } = *self;
-        let width: usize = widths.iter().sum();
+        let width = self.width();
         let entries = &entries[rows.start * width..rows.end.next_multiple_of(lanes) * width];
         Tiles { lanes, widths, entries, whole: self, first_row: rows.start }
     }
