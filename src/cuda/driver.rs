@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use super::calls::{call, start};
@@ -39,6 +40,7 @@ pub struct Function(Handle);
 pub struct Stream {
     pub context: Context,
     handle: Handle,
+    not_send: PhantomData<*mut ()>,
 }
 
 /// Device memory of our own.
@@ -54,7 +56,7 @@ impl Stream {
     pub fn of(context: Context) -> Result<Self> {
         // SAFETY: a `Context` is live.
         unsafe { call!(cuCtxPushCurrent_v2(context.0 => Handle)) }?;
-        Ok(Self { context, handle: 0 })
+        Ok(Self { context, handle: 0, not_send: PhantomData })
     }
 
     /// # Safety

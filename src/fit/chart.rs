@@ -15,6 +15,9 @@ use super::constraints::{CANCELLED, Equation, Region};
 use super::{Structure, ces};
 use crate::error::{Result, require};
 
+/// A coordinate, and how fast others move with it. None of those has a shear or a bound.
+pub type Shear = (usize, Vec<(usize, f64)>);
+
 #[derive(Clone)]
 pub struct Chart {
     /// The variable of each coordinate, in the order of their periods.
@@ -22,6 +25,7 @@ pub struct Chart {
     is_squared: Vec<bool>,
     /// The coordinates of each general CES function.
     curves: Vec<Vec<usize>>,
+    pub shears: Vec<Shear>,
     pub lower: Vec<f64>,
     pub upper: Vec<f64>,
     /// The coordinates of each period.
@@ -138,6 +142,7 @@ impl Chart {
             variables,
             is_squared,
             curves,
+            shears: vec![],
             lower: vec![],
             upper: vec![],
             blocks,
@@ -165,7 +170,14 @@ impl Chart {
         let plain = pairs.map(
             |(&at, &is_squared)| if is_squared { values[at] * values[at] } else { values[at] },
         );
-        self.along_curves(plain.collect(), ces::coordinates)
+        self.sheared(self.along_curves(plain.collect(), ces::coordinates), -1.0)
+    }
+
+    fn sheared(&self, mut z: Vec<f64>, sign: f64) -> Vec<f64> {
+        for (own, others) in &self.shears {
+            others.iter().for_each(|&(i, speed)| z[i] += sign * speed * z[*own]);
+        }
+        z
     }
 
     fn along_curves(&self, mut z: Vec<f64>, map: fn(&[f64]) -> Vec<f64>) -> Vec<f64> {
@@ -179,7 +191,7 @@ impl Chart {
     /// The values of all variables. The dependent ones may be beyond their bounds.
     pub fn values(&self, region: &Region, z: &[f64]) -> Vec<f64> {
         let mut values = region.lower.clone();
-        let z = self.along_curves(z.to_vec(), ces::params);
+        let z = self.along_curves(self.sheared(z.to_vec(), 1.0), ces::params);
         for ((&at, &is_squared), z) in self.variables.iter().zip(&self.is_squared).zip(z) {
             values[at] = if is_squared { z.sqrt() } else { z };
         }
@@ -217,6 +229,23 @@ impl Chart {
 
     /// The parameters' derivatives in the coordinates.
     pub fn jacobian(&self, values: &[f64]) -> Jacobian {
+        let plain = self.plain_jacobian(values);
+        if self.shears.is_empty() {
+            return plain;
+        }
+        let (mut starts, mut entries) = (vec![0], Vec::new());
+        for j in 0..self.len() {
+            let others = self.shears.iter().filter(|shear| shear.0 == j).flat_map(|shear| &shear.1);
+            for &(i, speed) in others.chain(&[(j, 1.0)]) {
+                entries
+                    .extend(plain.column(i).iter().map(|&(param, slope)| (param, slope * speed)));
+            }
+            starts.push(entries.len());
+        }
+        Jacobian { starts, entries }
+    }
+
+    fn plain_jacobian(&self, values: &[f64]) -> Jacobian {
         let (mut starts, mut entries) = (vec![0], Vec::new());
         let mut curved = BTreeMap::new();
         for curve in &self.curves {

@@ -24,7 +24,7 @@ pub struct Rank {
     /// The coordinates that are not held.
     pub kept: Vec<usize>,
     /// The others.
-    dropped: Vec<usize>,
+    pub dropped: Vec<usize>,
     inverse_scales: Vec<f64>,
     /// The first `kept.len()` columns of the factor, with the rows of `kept`, then of `dropped`.
     factor: Mat<f64>,
@@ -33,6 +33,11 @@ pub struct Rank {
 impl Rank {
     /// Reads the lower triangle. A scale is the root of the diagonal, or 0 for an empty row.
     pub fn new(information: MatRef<f64>, scales: &[f64]) -> Self {
+        Self::above(FLAT, information, scales)
+    }
+
+    /// Keeps the coordinates that have more than the `least` share of their own.
+    pub fn above(least: f64, information: MatRef<f64>, scales: &[f64]) -> Self {
         let inverse = |&scale: &f64| if scale > 0.0 { scale.recip() } else { 0.0 };
         let (mut inverse_scales, size): (Vec<_>, _) =
             (scales.iter().map(inverse).collect(), scales.len());
@@ -50,7 +55,7 @@ impl Rank {
             Default::default(),
         );
         let most = found.map_or(0, |(info, _)| info.rank);
-        let rank = (0..most).take_while(|&j| factor[(j, j)].powi(2) > FLAT).count();
+        let rank = (0..most).take_while(|&j| factor[(j, j)].powi(2) > least).count();
         factor.truncate(size, rank);
         // An empty row is a flat direction of its own, in any scale.
         inverse_scales.iter_mut().filter(|scale| **scale == 0.0).for_each(|scale| *scale = 1.0);
@@ -74,20 +79,40 @@ impl Rank {
         inverse
     }
 
-    /// For each parameter that moves along a flat direction, the first of those that move with it.
-    pub fn groups(&self, jacobian: &Jacobian, n_params: usize) -> Vec<Option<usize>> {
-        let (rank, mut groups) = (self.kept.len(), vec![None; n_params]);
-        if self.dropped.is_empty() {
-            return groups;
-        }
-        // Direction k moves the dropped coordinate k by 1, and the kept ones by minus column k.
+    /// For each dropped coordinate, the combination of the kept ones' scaled scores that is closest
+    /// to its own.
+    pub fn combinations(&self) -> Mat<f64> {
+        let rank = self.kept.len();
         let mut rest = dense::zeros(rank, self.dropped.len());
         rest.copy_from(self.factor.subrows(rank, self.dropped.len()).transpose());
         let upper = self.factor.subrows(0, rank).transpose();
         dense::for_panels(rest.as_mut(), |_, panel| {
             solve_upper_triangular_in_place(upper, panel, Par::Seq)
         });
+        rest
+    }
 
+    /// How much of other scores' sums of squares the kept ones explain. Each column of `cross` has
+    /// the products with all coordinates' scores.
+    pub fn explained(&self, cross: MatRef<f64>) -> Vec<f64> {
+        let entry = |i: usize, k| cross[(self.kept[i], k)] * self.inverse_scales[self.kept[i]];
+        let mut solved = Mat::from_fn(self.kept.len(), cross.ncols(), entry);
+        solve_lower_triangular_in_place(
+            self.factor.subrows(0, self.kept.len()),
+            solved.as_mut(),
+            Par::Seq,
+        );
+        solved.col_iter().map(|column| column.squared_norm_l2()).collect()
+    }
+
+    /// For each parameter that moves along a flat direction, the first of those that move with it.
+    pub fn groups(&self, jacobian: &Jacobian, n_params: usize) -> Vec<Option<usize>> {
+        let mut groups = vec![None; n_params];
+        if self.dropped.is_empty() {
+            return groups;
+        }
+        // Direction k moves the dropped coordinate k by 1, and the kept ones by minus column k.
+        let rest = self.combinations();
         let mut sizes = vec![0.0f64; n_params];
         for (j, scale) in self.inverse_scales.iter().enumerate() {
             jacobian

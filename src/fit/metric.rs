@@ -53,9 +53,12 @@ impl Metric {
             earlier.map_or(*entry, |earlier| entry.max(earlier.peaks[j]))
         };
         let peaks: Vec<_> = diagonal.iter().enumerate().map(peak).collect();
-        let scale =
-            |(entry, peak): (&f64, &f64)| if *entry > FADED * peak { entry.sqrt() } else { 0.0 };
-        let scales = diagonal.iter().zip(&peaks).map(scale).collect();
+        // After a poor start, sound scores can have shrunk as much. But they still make a difference.
+        let scale = |((&entry, peak), z): ((&f64, &f64), &f64)| {
+            let has_faded = entry <= FADED * peak && entry * (z * z).max(1.0) < SUSPECT;
+            if has_faded || entry.is_nan() { 0.0 } else { entry.sqrt() }
+        };
+        let scales = diagonal.iter().zip(&peaks).zip(&point.z).map(scale).collect();
         let mut metric = Self { blocks, matrices, scales, peaks };
         if metric.scales.iter().any(|&scale| scale > 0.0 && scale * scale < SUSPECT) {
             metric.drop_noise(problem, chart, point)?;
@@ -114,6 +117,17 @@ impl Metric {
 impl Damped {
     pub fn can_move(&self, coordinate: usize) -> bool {
         self.inverse_scales[coordinate] > 0.0
+    }
+
+    /// The least share of a coordinate's information that the earlier ones leave to it.
+    pub fn least_share(&self) -> f64 {
+        let pivots = self.blocks.iter().flat_map(|(block, factor)| {
+            block.clone().zip(factor.L().diagonal().column_vector().iter())
+        });
+        pivots
+            .filter(|&(j, _)| self.can_move(j))
+            .map(|(_, pivot)| pivot * pivot)
+            .fold(1.0, f64::min)
     }
 
     pub fn solve(&self, vector: &mut [f64]) {

@@ -14,6 +14,7 @@ mod metric;
 mod problem;
 mod quadratic;
 mod search;
+mod shear;
 mod stall;
 mod structure;
 

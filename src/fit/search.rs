@@ -7,7 +7,7 @@ use super::chart::Chart;
 use super::metric::{Damped, Metric};
 use super::problem::{Point, Problem};
 use super::quadratic::{Pairs, Quadratic};
-use super::{dot, shifted};
+use super::{dot, shear, shifted};
 use crate::error::{Result, require};
 use crate::interrupt;
 
@@ -64,6 +64,8 @@ pub struct Search<'a> {
     measured: (f64, usize),
     damped: Damped,
     pairs: Pairs,
+    /// The log-likelihood at which the chart's shears were last looked for.
+    sheared: f64,
     pub n_passes: usize,
 }
 
@@ -121,6 +123,7 @@ impl<'a> Search<'a> {
             measured,
             damped,
             pairs: Pairs::default(),
+            sheared: if curvature.is_some() { f64::INFINITY } else { f64::NEG_INFINITY },
             n_passes: 1,
         })
     }
@@ -231,18 +234,37 @@ impl<'a> Search<'a> {
         if chart.variables == self.chart.variables {
             return Ok(false);
         }
-        let (point, n_passes, damping) = (
-            self.problem.evaluate(&chart, self.point.values.clone())?,
-            self.n_passes,
-            self.damped.damping,
-        );
+        self.adopt(chart)?;
+        Ok(true)
+    }
+
+    fn adopt(&mut self, chart: Chart) -> Result<()> {
+        let point = self.problem.evaluate(&chart, self.point.values.clone())?;
+        let (n_passes, damping) = (self.n_passes, self.damped.damping);
         *self = Self {
             n_passes,
             measured: (point.loglike, n_passes),
             ..Self::new(self.problem, chart, point, None)?
         };
         self.damp(damping);
-        Ok(true)
+        Ok(())
+    }
+
+    /// Gives the chart the shears that this point needs.
+    fn shear(&mut self) -> Result<()> {
+        if !self.chart.shears.is_empty() {
+            let mut plain = self.chart.clone();
+            plain.shears.clear();
+            self.adopt(plain)?;
+            self.measure(true)?;
+        }
+        let mut chart = self.chart.clone();
+        chart.shears = shear::find(self.problem, &chart, &self.point, &self.metric)?;
+        if !chart.shears.is_empty() {
+            self.adopt(chart)?;
+        }
+        self.sheared = self.point.loglike;
+        Ok(())
     }
 
     /// The squared distance to the maximum by a fresh metric, and the step there.
@@ -253,6 +275,11 @@ impl<'a> Search<'a> {
         let whole = self.problem.n_counted > self.chart.len() + 1;
         self.measure(whole)?;
         let base = self.metric.damped(if whole { LEAST_DAMPING } else { 1e-3 });
+        if whole && base.least_share() < shear::COLLINEAR && self.point.loglike > self.sheared + 1.0
+        {
+            self.shear()?;
+            return self.squared_distance();
+        }
         let step = Quadratic { base: &base, pairs: &Pairs::default() }.step(
             &self.chart,
             &self.point.z,

@@ -1,5 +1,7 @@
 """The components of a mixture: ways to split one distribution into them, and their order."""
 
+from itertools import combinations
+
 import numpy as np
 
 from skillmodels_rs._filter.model import Model, Positions
@@ -20,6 +22,12 @@ def in_order(model: Model, params: Vector) -> Vector:
     table, result = positions(model), params.copy()
     result[table] = params[table[np.argsort(params[model.states[:, 0]], kind="stable")]]
     return result
+
+
+def have_twins(model: Model, params: Vector) -> bool:
+    """Whether two components have the same distribution."""
+    table = params[positions(model)[:, 1:]]
+    return any(np.allclose(a, b, rtol=1e-6, atol=0) for a, b in combinations(table, 2))
 
 
 def split(model: Model, params: Vector, rng: np.random.Generator) -> Vector:

@@ -114,7 +114,12 @@ class Search:
 
     def maxima(self, starts: Sequence[Vector]) -> list[_native.Fit]:
         """Where each start leads, the highest first."""
-        return ranked([self._labelled(self._through_zero(fit)) for fit in self._run(starts)])
+        fits = ranked(self._run(starts))
+        # Equal components stay equal, as their scores are. That is a saddle.
+        if fits[0].is_maximum and components.have_twins(self.model, fits[0].params):
+            is_open = np.isnan(self.restrictions.held)
+            fits += self._run(self.splits(fits[0].params, is_open, np.random.default_rng(0)))
+        return ranked([self._labelled(self._through_zero(fit)) for fit in fits])
 
     def _through_zero(self, fit: _native.Fit) -> _native.Fit:
         """A row of a Cholesky factor means the same with either sign. If its diagonal entry has

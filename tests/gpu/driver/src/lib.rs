@@ -178,7 +178,8 @@ unsafe extern "C" fn cuModuleGetFunction(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemAlloc_v2(address: *mut u64, bytes: usize) -> u32 {
-    if has_fault("no_memory") {
+    let largest = std::env::var("STAND_IN_LARGEST_ALLOCATION").ok().and_then(|x| x.parse().ok());
+    if has_fault("no_memory") || largest.is_some_and(|largest: usize| bytes > largest) {
         return OUT_OF_MEMORY;
     }
     in_context("cuMemAlloc", |memory| {
