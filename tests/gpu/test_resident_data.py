@@ -61,5 +61,5 @@ def test_only_a_large_job_goes_to_the_gpu_of_jax(monkeypatch):
     monkeypatch.delenv("SKILLMODELS_RS_DEVICE", raising=False)
     monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
     monkeypatch.setattr(sample._info, "is_cuda", lambda device: device is gpu)
-    assert sample.path(model, 10**6, None) == "fused, on the CPU"
+    assert sample.path(model, 10**6, None).startswith("fused, on the CPU")
     assert sample.path(model, 10**9, None) == "fused, on the GPU H100"

@@ -49,7 +49,7 @@ class _Values(Kernel):
         kernel = super().tangent(given)
         if self.is_own_adjoint or len(self.derivatives) > 1:
             return kernel
-        scores = _kernel(json.loads(self.base)["filter"]["model"], "scores")
+        scores = _kernel(json.loads(self.base)["filter"], "scores")
         if not self.derivatives:
             # Unlike dual numbers, the scores are right at a singular covariance.
             return replace(kernel, stepwise=lambda *x: [_dispatch.run(scores, x[:-1])[0] @ x[-1]])
@@ -72,8 +72,8 @@ class _Values(Kernel):
         return _Values.of(self.name, self.base, n_data=_N_DATA)
 
 
-def _kernel(model: Model, name: str) -> Kernel:
-    base = f'{{"filter":{{{model.native_fields},"pass":"{name}"}}}}'
+def _kernel(fields: dict[str, Any], name: str) -> Kernel:
+    base = json.dumps({"filter": fields | {"pass": name}}, separators=(",", ":"))
     if name == "values":
         return _Values.of("filter", base, n_data=_N_DATA)
     # The other passes have no adjoint of their own.
@@ -93,7 +93,8 @@ class Passes:
 
     @cached_property
     def kernels(self) -> dict[str, Kernel]:
-        return {name: _kernel(self.model, name) for name in ("values", "gradient", "scores")}
+        fields = json.loads(f"{{{self.model.native_fields}}}")
+        return {name: _kernel(fields, name) for name in ("values", "gradient", "scores")}
 
     def values(self, data: Data, params: Any) -> Any:
         """Each row's log-likelihood. Only this pass can be differentiated."""

@@ -17,7 +17,7 @@ Vector = NDArray[np.float64]
 Progress = Callable[[int], object] | None
 
 
-# Individuals × parameters × components. Below this, a fit on 16 cores ends before a GPU has compiled.
+# Individuals × parameters × components. Below this, 16 cores finish before a GPU has compiled.
 _WORTH_A_GPU = 10**9
 
 

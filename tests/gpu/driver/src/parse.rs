@@ -199,7 +199,11 @@ impl<'a> Parser<'a> {
     fn address(&mut self, kind: char) -> Result<Address> {
         self.expect("[")?;
         let base = Value::Register(self.register(kind)?);
-        let offset = if kind != PARAMETER && self.accept("+") { self.number::<i32>()? } else { 0 };
+        let offset = match kind != PARAMETER && self.accept("+") {
+            true if self.accept("-") => -self.number::<i32>()?,
+            true => self.number::<i32>()?,
+            false => 0,
+        };
         self.expect("]").map(|()| (base, offset as u64))
     }
 
