@@ -18,6 +18,7 @@ DEFAULT_SECTIONS = (
     "scaling",
     "memory",
     "likelihood",
+    "linear",
     "interfaces",
     "reading",
     "limits",

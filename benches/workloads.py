@@ -231,7 +231,7 @@ def _correlated(rng: np.random.Generator, n: int, k: int) -> np.ndarray:
     return 0.7 * rng.normal(size=(n, k)) + 0.35 * rng.normal(size=(n, 1))
 
 
-def linear4(n: int = 5000) -> Workload:
+def linear4(n: int = 5000, missing: float = 0.1) -> Workload:
     rng = np.random.default_rng(4)
     names, n_periods = ("cog", "noncog", "health", "parent"), 6
     slopes = 0.55 * np.eye(4) + 0.07
@@ -243,7 +243,7 @@ def linear4(n: int = 5000) -> Workload:
 
     data = _panel(rng, names, _correlated(rng, n, 4), step, n_periods)
     measured = [c for name in names for c in _indicators(name)]
-    data[measured] = data[measured].mask(rng.random((len(data), len(measured))) < 0.1)
+    data[measured] = data[measured].mask(rng.random((len(data), len(measured))) < missing)
     spec = ModelSpec(
         factors={
             name: factor(

@@ -76,9 +76,9 @@ class _Results:
 
     def _targets(self) -> Iterator[Target]:
         speedups, large = self.gradient.speedups, f"{LARGE:,} or more individuals"
-        yield Target("gradient, over skillmodels", speedups(SKILLMODELS), 1, 100)
-        yield Target(f"the same, {large}", speedups(SKILLMODELS, self.large), 50)
-        yield Target(f"gradient, over tuned JAX, {large}", speedups(TUNED, self.large), 10)
+        yield Target("gradient, over skillmodels", speedups(SKILLMODELS), 1, 280)
+        yield Target(f"the same, {large}", speedups(SKILLMODELS, self.large), 110)
+        yield Target(f"gradient, over tuned JAX, {large}", speedups(TUNED, self.large), 20)
         yield Target("value, over skillmodels", self.value.speedups(SKILLMODELS), 1)
         yield Target("first call, over skillmodels", self.first.speedups(SKILLMODELS), 1)
 
