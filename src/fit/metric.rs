@@ -38,7 +38,8 @@ impl Metric {
     pub fn new(
         problem: &Problem, chart: &Chart, point: &Point, whole: bool, earlier: Option<&Self>,
     ) -> Result<Self> {
-        let blocks = if whole { std::iter::once(0..chart.len()).collect() } else { chart.blocks.clone() };
+        let blocks =
+            if whole { std::iter::once(0..chart.len()).collect() } else { chart.blocks.clone() };
         let matrices = problem.outer_products(
             &chart.jacobian(&point.values),
             &point.values,

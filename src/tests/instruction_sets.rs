@@ -7,7 +7,7 @@ use super::common::predicts::Kind;
 use super::common::{assert_close, beliefs};
 use super::{Arrays, WITHOUT_ADJOINT, build, description, description_names, random, run_with};
 use crate::cpu::InstructionSet;
-use crate::filter::{FilterPass, Pass, Prepared};
+use crate::filter::{Family, FilterPass, Pass, Prepared};
 use crate::kalman::predict::Form;
 use crate::kalman::{Sizes, linear};
 use crate::runner::Runner;
@@ -70,7 +70,7 @@ fn the_steps_agree_at_each_size() {
                 "unscented",
                 predict(Form::Unscented(sizes, Kind::Curved.transition(n, sizes.n_all()))),
             ),
-            ("update", Runner::new(Update { sizes, adjoint })),
+            ("update", Runner::new(Update { sizes, has_sides: false, adjoint })),
         ] {
             let runner = runner.unwrap();
             let mut inputs = random_inputs(&runner);
@@ -95,7 +95,13 @@ fn each_pass_of_the_filter_agrees_at_each_size() {
         let clipping = if n < 3 { ACTIVE_CLIPPING } else { DISTANT_CLIPPING };
         let problem =
             FilterProblem::new(kind, (MOST_ROWS, 1 + n % 2, n), clipping).with_missing_data();
-        let prepared = Prepared::new(problem.model).unwrap();
+        let family = if n % 3 == 0 {
+            Family::Tobit { lower: Some(-0.3), upper: Some(0.5) }
+        } else {
+            Family::Gaussian
+        };
+        let families = vec![family; problem.measurements.ncols()];
+        let prepared = Prepared::new(problem.model, Some(families)).unwrap();
         for pass in [Pass::Values, Pass::Gradient, Pass::Scores, Pass::Adjoint] {
             let runner = Runner::new(FilterPass { prepared: prepared.clone(), pass }).unwrap();
             let mut inputs = random_inputs(&runner);
