@@ -12,6 +12,7 @@ use super::condensed::{self, Condensed};
 use super::filter::{Filter, Panel, Passes};
 use crate::batch::{Buffers, Resident};
 use crate::cpu::InstructionSet;
+use crate::device::Device;
 use crate::error::{Result, check_shape, guarded, require};
 use crate::filter::{Data, N_DATA, history};
 use crate::fit::{Objective, Structure, Visitor};
@@ -271,8 +272,16 @@ impl Sample {
     fn gradient_over(
         &self, rows: &Resident, params: &[f64], weights: &[f64],
     ) -> Result<(f64, Vec<f64>)> {
-        let tiles = Some(rows.part(0..rows.n_rows()));
-        let outputs = self.passes.gradient.outputs(rows.n_rows(), tiles, &[params, weights])?;
+        let (mut tiles, mut weights) = (rows.part(0..rows.n_rows()), weights);
+        let (picked, own): (Vec<_>, Vec<_>);
+        let n_idle = weights.iter().filter(|weight| **weight == 0.0).count();
+        if 8 * n_idle > weights.len() && matches!(Device::chosen()?, Device::Cpu) {
+            (picked, own) =
+                weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).unzip();
+            (tiles.picked, weights) = (Some(&picked[..]), &own[..]);
+        }
+        let outputs =
+            self.passes.gradient.outputs(weights.len(), Some(tiles), &[params, weights])?;
         let [values, gradient] = outputs.try_into().expect("it has two outputs");
         Ok((dense::weighted_sum(&values, weights), gradient))
     }

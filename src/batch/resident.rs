@@ -30,6 +30,8 @@ pub struct Tiles<'a> {
     pub entries: &'a [f64],
     pub whole: &'a Resident,
     pub first_row: usize,
+    /// If given, a call runs over these rows of the whole alone. Only the CPU does that.
+    pub picked: Option<&'a [usize]>,
 }
 
 impl Resident {
@@ -79,7 +81,7 @@ impl Resident {
         let Self { lanes, ref widths, ref entries, .. } = *self;
         let width = self.width();
         let entries = &entries[rows.start * width..rows.end.next_multiple_of(lanes) * width];
-        Tiles { lanes, widths, entries, whole: self, first_row: rows.start }
+        Tiles { lanes, widths, entries, whole: self, first_row: rows.start, picked: None }
     }
 
     /// Each operand, row by row.

@@ -44,11 +44,28 @@ pub struct Worker<K: Kernel, T: Tile> {
     work: K::Work<T>,
     zero: T,
     inputs: Vec<T>,
+    /// Room for a tile of picked rows.
+    gathered: Vec<f64>,
     outputs: Vec<T>,
     sums: Vec<T>,
     cost: usize,
     /// The work since the last look at whether the call has been interrupted.
     unchecked: usize,
+}
+
+/// One tile from rows of others. Spare lanes repeat the last row.
+fn gather<'a, T: Tile>(
+    entries: &[f64], width: usize, rows: &[usize], tile: &'a mut Vec<f64>,
+) -> &'a [f64] {
+    tile.resize(width * T::LANES, 0.0);
+    for lane in 0..T::LANES {
+        let row = rows[lane.min(rows.len() - 1)];
+        let source = entries[row / T::LANES * tile.len()..].chunks_exact(T::LANES);
+        for (to, from) in tile.chunks_exact_mut(T::LANES).zip(source) {
+            to[lane] = from[row % T::LANES];
+        }
+    }
+    tile
 }
 
 impl<K: Kernel, T: Tile> Worker<K, T> {
@@ -70,6 +87,7 @@ impl<K: Kernel, T: Tile> Worker<K, T> {
             work: kernel.prepare(zero, shared),
             zero,
             inputs: filled(zero, width(&signature.inputs, true)),
+            gathered: Vec::new(),
             outputs: filled(zero, width(&signature.outputs, true)),
             sums: filled(zero, width(&signature.outputs, false)),
             cost: signature.cost.max(1),
@@ -96,8 +114,17 @@ impl<K: Kernel, T: Tile> Worker<K, T> {
                 interrupt::check();
             }
             let mut tiles = &mut self.inputs[..];
-            if let Some(Tiles { entries, .. }) = inputs.resident {
-                self.zero.copy(take_mut(&mut tiles, n_resident), &entries[row * n_resident..]);
+            if let Some(Tiles { entries, picked, .. }) = inputs.resident {
+                let own = match picked {
+                    None => &entries[row * n_resident..],
+                    Some(picked) => gather::<T>(
+                        entries,
+                        n_resident,
+                        &picked[row..][..count],
+                        &mut self.gathered,
+                    ),
+                };
+                self.zero.copy(take_mut(&mut tiles, n_resident), own);
             }
             for &(width, input) in inputs.rows.iter().filter(|(width, _)| *width > 0) {
                 self.zero.load(take_mut(&mut tiles, width), &input[row * width..], count);

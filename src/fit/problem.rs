@@ -120,9 +120,17 @@ impl Problem {
     ) -> Result<Vec<Mat<f64>>> {
         let mut sums: Vec<_> =
             blocks.iter().map(|block| dense::zeros(block.len(), block.len())).collect();
-        self.scores(jacobian, values, factor, |_, scores| {
+        self.scores(jacobian, values, factor, |rows, mut scores| {
+            // Those who count move to the front.
+            let mut count = 0;
+            for column in (0..rows.len()).filter(|column| self.weights[rows.start + column] > 0.0) {
+                if count < column {
+                    faer::perm::swap_cols_idx(scores.as_mut(), count, column);
+                }
+                count += 1;
+            }
             for (sum, block) in sums.iter_mut().zip(blocks) {
-                dense::add_gram(sum.as_mut(), scores.as_ref().subrows(block.start, block.len()));
+                dense::add_gram(sum.as_mut(), scores.as_ref().get(block.clone(), ..count));
             }
         })?;
         Ok(sums)
