@@ -19,12 +19,12 @@ DESIGNS = {
 }
 
 
-def _assert_sums(spec, data, params, options=NO_SEEDING):
+def _assert_sums(spec, data, params, options=NO_SEEDING, rounding=1e-12):
     inputs = skillmodels_rs.get_maximization_inputs(spec, data, chs_options=options)
     value, gradient = inputs["loglike_and_gradient"](params)
     scores = inputs["scores"](params)
     assert value == pytest.approx(inputs["loglikeobs"](params).sum(), rel=1e-12)
-    assert_allclose(gradient, scores.sum(axis=0), rtol=0, atol=1e-12 * np.abs(scores).sum())
+    assert_allclose(gradient, scores.sum(axis=0), rtol=0, atol=rounding * np.abs(scores).sum())
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -40,7 +40,8 @@ def test_a_nearly_exact_measurement_keeps_its_digits():
             params.loc[("meas_sds", t, name, "-"), "value"] = 1e-4
             params.loc[("loadings", t, name, "f0"), "value"] = 1
             params.loc[("controls", t, name, "constant"), "value"] = 0
-    _assert_sums(spec, data, params)
+    # The last digit of a mean is already 1e-12 of this noise. Cross-products would lose 1e-8.
+    _assert_sums(spec, data, params, rounding=1e-11)
 
 
 @pytest.mark.parametrize("side", [{"clipping_lower_bound": -3.0}, {"clipping_upper_bound": -1.0}])

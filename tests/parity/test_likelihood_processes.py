@@ -21,8 +21,7 @@ FUNCTIONS = "loglike", "loglikeobs", "loglike_and_gradient", "scores"
 def test_pickled_and_forked_functions_give_the_same_bits_on_any_number_of_threads():
     script = """
         import multiprocessing, os
-        import pytest
-import skillmodels_rs
+        import skillmodels_rs
 
         def evaluate():
             values = [function(params) for function, params in given["fused"]]

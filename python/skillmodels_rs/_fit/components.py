@@ -24,10 +24,13 @@ def in_order(model: Model, params: Vector) -> Vector:
     return result
 
 
-def have_twins(model: Model, params: Vector) -> bool:
-    """Whether two components have the same distribution."""
-    table = params[positions(model)[:, 1:]]
-    return any(np.allclose(a, b, rtol=1e-6, atol=0) for a, b in combinations(table, 2))
+def has_idle_one(model: Model, params: Vector) -> bool:
+    """Whether a component has no weight, or another's distribution to a hundredth of its spread."""
+    roots = np.triu(params[model.upper_chols])
+    tables = np.concatenate([params[model.states][:, None], roots], axis=1)
+    room = 0.01 * np.linalg.norm(roots, axis=1).max(axis=0)
+    has_twins = any((np.abs(a - b) <= room).all() for a, b in combinations(tables, 2))
+    return has_twins or bool((params[model.weights] == 0).any())
 
 
 def split(model: Model, params: Vector, rng: np.random.Generator) -> Vector:

@@ -115,8 +115,8 @@ class Search:
     def maxima(self, starts: Sequence[Vector]) -> list[_native.Fit]:
         """Where each start leads, the highest first."""
         fits = ranked(self._run(starts))
-        # Equal components stay equal, as their scores are. That is a saddle.
-        if fits[0].is_maximum and components.have_twins(self.model, fits[0].params):
+        # No step revives a component without weight, or parts two that are equal.
+        if fits[0].is_maximum and components.has_idle_one(self.model, fits[0].params):
             is_open = np.isnan(self.restrictions.held)
             fits += self._run(self.splits(fits[0].params, is_open, np.random.default_rng(0)))
         return ranked([self._labelled(self._through_zero(fit)) for fit in fits])
