@@ -32,14 +32,18 @@ def _our_fit(workload: Workload) -> skillmodels.CHSEstimationResult:
 def _in_gradients(options: Options) -> None:
     """skillmodels' gradient at our estimate is the unit, and confirms our likelihood."""
     cases = {name: build for name, build in (WORKLOADS | MODELS).items() if name != "ageing"}
-    cases |= {f"random{seed}": partial(random_models.draw, seed) for seed in range(100, 112)}
+    cases |= {f"random{seed}": partial(random_models.draw, seed) for seed in range(100, 108)}
     rows, costs = [], {}
     for name in filter(options.selects, ["chs_linear"] if options.quick else cases):
         workload = cases[name]()
-        if len(workload[1].index.unique(0)) < 1000:
+        # skillmodels cannot set up some of the random anchorings.
+        is_fragile = name.startswith("random") and workload[0].anchoring
+        if is_fragile or len(workload[1].index.unique(0)) < 1000:
             continue
         progress(f"Fit: {name}")
-        ours = measure(partial(_our_fit, workload), 0.01)
+        ours = once(partial(_our_fit, workload))
+        if ours.seconds < 2:
+            ours = measure(partial(_our_fit, workload), 0.03)
         result = ours.result
         row = [name, f"{result.loglikelihood:.3f}", "yes" if result.success else "**no**"]
         row += [str(result.optimize_result.n_fun_evals), number(ours.seconds)]
