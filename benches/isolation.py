@@ -27,7 +27,7 @@ def in_fresh_process(
         return pool.submit(function, *args).result()
 
 
-def _status_megabytes(key: str) -> float:
+def status_megabytes(key: str) -> float:
     kibibytes = re.findall(rf"{key}:\s*(\d+)", (_PROC / "status").read_text())[0]
     return int(kibibytes) * 1024 / MEGABYTE
 
@@ -42,6 +42,6 @@ def added_megabytes(call: Call) -> float | None:
         trim(0)
     # This resets the peak to the current size; see proc(5).
     (_PROC / "clear_refs").write_text("5")
-    before = _status_megabytes("VmRSS")
+    before = status_megabytes("VmRSS")
     once(call)
-    return _status_megabytes("VmHWM") - before
+    return status_megabytes("VmHWM") - before

@@ -1,7 +1,6 @@
 """A default `estimate_chs` with standard errors, the largest fit, and the bootstrap."""
 
 import math
-import resource
 import statistics
 import warnings
 from functools import partial
@@ -10,7 +9,7 @@ import random_models
 import skillmodels
 import skillmodels_rs
 from harness import Options, largest_error, measure, number, once, print_table, progress, verdict
-from isolation import MEGABYTE, in_fresh_process
+from isolation import in_fresh_process, status_megabytes
 from models import MODELS
 from workloads import NO_SEEDING, WORKLOADS, Workload, ageing
 
@@ -65,8 +64,7 @@ def _in_gradients(options: Options) -> None:
 def _large() -> tuple[float, float, bool]:
     """The peak is that of the whole process, with the data frame."""
     timing = once(partial(_our_fit, ageing(LARGE)))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / MEGABYTE
-    return timing.seconds, peak, timing.result.success
+    return timing.seconds, status_megabytes("VmHWM"), timing.result.success
 
 
 def _paper(options: Options) -> None:

@@ -33,6 +33,13 @@ def has_idle_one(model: Model, params: Vector) -> bool:
     return has_twins or bool((params[model.weights] == 0).any())
 
 
+def distance(model: Model, first: Vector, second: Vector) -> float:
+    """How far a component's mean is at most from the nearest of the others', in their sds."""
+    spread = np.linalg.norm(np.triu(second[model.upper_chols]), axis=1).max(axis=0)
+    gaps = np.abs(first[model.states][:, None] - second[model.states]) / np.where(spread, spread, 1)
+    return float(gaps.max(axis=2).min(axis=1).max())
+
+
 def split(model: Model, params: Vector, rng: np.random.Generator) -> Vector:
     """Random components that together have the mean and covariance of those in `params`."""
     n_mixtures, n = model.states.shape

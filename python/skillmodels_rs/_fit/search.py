@@ -1,7 +1,7 @@
 """From one start to the highest of the maxima that several starts find."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from skillmodels_rs import _native
 from skillmodels_rs._filter import sample as samples
-from skillmodels_rs._filter.model import ZERO, Data, Model
+from skillmodels_rs._filter.model import FIXED, ZERO, Data, Model, Positions
 from skillmodels_rs._filter.sample import Progress, Sample, Vector
 from skillmodels_rs._fit import components
 from skillmodels_rs._fit.restrictions import Mask, Restrictions, increasing
@@ -24,6 +24,8 @@ _MOST_SCREENED = 4000
 # Screening sees a part of the data, so a split this far behind may still lead in the end.
 _CLOSE = 6.0
 _MOST_RIVALS = 3
+# Splits that are further apart can lead to different maxima.
+_DISTINCT = 0.1
 
 
 def ranked(fits: Sequence[_native.Fit]) -> list[_native.Fit]:
@@ -53,22 +55,28 @@ class Search:
     restrictions: Restrictions
     """Without the order of the components."""
     progress: Progress
+    passes: list[int] = field(default_factory=list)
+    """Over all the data, for each search so far."""
 
     @cached_property
     def _problem(self) -> _native.Problem:
         return self.restrictions.problem(self.sample, self.weights)
 
-    def _run(self, starts: Sequence[Vector]) -> list[_native.Fit]:
-        return self._problem.search(np.array(starts), self.progress)
+    def _run(self, starts: Sequence[Vector], **effort: Any) -> list[_native.Fit]:
+        fits = self._problem.search(np.array(starts), self.progress, **effort)
+        self.passes.extend(fit.n_passes for fit in fits)
+        return fits
 
     def at(self, params: Vector) -> _native.Fit:
         """Tests a point without leaving it."""
-        return self._problem.search(params[None], self.progress, max_passes=0)[0]
+        return self._run([params], max_passes=0)[0]
 
     def splits(self, start: Vector, is_open: Mask, rng: np.random.Generator) -> list[Vector]:
         """The few best ways to split the initial distribution, judged by the first periods.
 
-        Only the open parameters of the components are drawn.
+        Only the open parameters of the components are drawn. The loadings and sds stay as they
+        are, since the first periods alone can favour values that the later ones refute. If they
+        favour others strongly, that split competes too.
         """
         model = self.model
         count = _SPLITS_PER_COMPONENT * len(model.weights)
@@ -76,24 +84,47 @@ class Search:
             np.where(is_open, components.split(model, start, rng), start) for _ in range(count)
         ]
         is_early = model.periods <= model.periods[(model.loadings != ZERO).argmax(axis=0)].max()
-        is_held = np.ones(model.n_params + 2, bool)
-        for table in (model.loadings, model.controls[:, 0], model.meas_sds):
-            is_held[table[is_early & ~model.is_anchoring]] = False
-        is_held[components.positions(model)] = False
-
         chosen = np.sort(rng.permutation(len(self.rows.measurements))[:_MOST_SCREENED])
         rows = Data(*(table[chosen] for table in self.rows))
         rows.measurements[:, ~is_early] = np.nan
-        problem = self.restrictions.holding(is_held[:-2], start).problem(
+        sample, weights = (
             samples.load(model, rows, self.mesh),
             None if self.weights is None else self.weights[chosen],
         )
-        found = ranked(problem.search(np.array(starts), self.progress, max_passes=60, rough=0.2))
-        rivals = found[:1]
-        for fit in found[1:]:
-            if found[0].loglike - _CLOSE < fit.loglike < rivals[-1].loglike - 0.3:
-                rivals.append(fit)
-        return [self._inside(fit.params) for fit in rivals[:_MOST_RIVALS]]
+
+        def screened(starts: list[Vector], *tables: Positions) -> list[_native.Fit]:
+            is_held = np.ones(model.n_params + len(FIXED), bool)
+            is_held[components.positions(model)] = False
+            for table in tables:
+                is_held[table[is_early & ~model.is_anchoring]] = False
+            problem = self.restrictions.holding(is_held[: model.n_params], start).problem(
+                sample, weights
+            )
+            return ranked(problem.search(np.array(starts), self.progress, max_passes=60, rough=0.3))
+
+        found = screened(starts, model.controls[:, 0])
+        rivals, close = found[:1], [fit for fit in found if fit.loglike > found[0].loglike - _CLOSE]
+
+        def novelty(fit: _native.Fit) -> float:
+            return min(components.distance(model, fit.params, own.params) for own in rivals)
+
+        while (
+            close
+            and len(rivals) < _MOST_RIVALS
+            and novelty(other := max(close, key=novelty)) > _DISTINCT
+        ):
+            rivals.append(other)
+        freer = screened(starts, model.controls[:, 0], model.loadings, model.meas_sds)[0]
+        if freer.loglike > found[0].loglike + _CLOSE + (freer.n_free - found[0].n_free):
+            rivals.append(freer)
+        return self._leaders([self._inside(fit.params) for fit in rivals])
+
+    def _leaders(self, starts: list[Vector]) -> list[Vector]:
+        """Where a short search on all the data takes those starts that do not fall behind."""
+        if len(starts) == 1:
+            return starts
+        found = ranked(self._run(starts, max_passes=25, rough=0.1))
+        return [fit.params for fit in found if not fit.loglike < found[0].loglike - 2 * _CLOSE]
 
     def _inside(self, params: Vector) -> Vector:
         """A component without weight could never come back."""

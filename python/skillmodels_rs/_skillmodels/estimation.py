@@ -67,7 +67,7 @@ def maximize(
         caveats = verdict.caveats()
     params, loglike = likelihood.frame(fits[0].params), fits[0].loglike
     if result is None:
-        start, n_passes = likelihood.frame(starts[0]), sum(fit.n_passes for fit in fits)
+        start, n_passes = likelihood.frame(starts[0]), sum(search.passes)
         result = OptimizeResult(
             params=params,
             fun=loglike,
