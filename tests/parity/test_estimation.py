@@ -51,7 +51,7 @@ def test_no_direction_is_worth_a_hundredth_of_a_standard_error(strategy):
 @pytest.mark.parametrize(
     ("name", "record"),
     [("chs", -246272.303), ("cnlsy", -39555.249), ("cnlsy_cf", -39536.018)],
-    ids=["chs", "cnlsy"],
+    ids=["chs", "cnlsy", "cnlsy_cf"],
 )
 def test_the_packaged_models_reach_their_records(name, record):
     spec, data, _ = getattr(workloads, name)()
