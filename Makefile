@@ -66,13 +66,14 @@ test-jax: $(VENV)/ready
 	target/newest-jax/bin/pytest -n auto tests/standalone
 
 # For a host with an NVIDIA GPU and compute-sanitizer.
+HARDWARE_TESTS = pytest -n auto --maxprocesses 16 --dist worksteal tests/gpu -k hardware
 gpu: export SKILLMODELS_RS_REQUIRE_GPU := 1
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu: build
 	$(PYTHON) -m pip install --quiet "jax[cuda13]"
 	$(PYTHON) -m skillmodels_rs
-	pytest tests/gpu -k hardware
-	compute-sanitizer --target-processes all --error-exitcode 1 pytest tests/gpu -k hardware
-	$(PYTHON) benches/run.py gpu
+	$(HARDWARE_TESTS)
+	compute-sanitizer --target-processes all --error-exitcode 1 $(HARDWARE_TESTS)
 
 fuzz:
 	cargo install --quiet --locked cargo-fuzz

@@ -1,10 +1,14 @@
-//! Where calls on host memory run, as `SKILLMODELS_RS_DEVICE` says.
+//! Where calls on host memory run: as `SKILLMODELS_RS_DEVICE` says, or else by the size of the job.
 
 use once_cell::race::OnceBox;
 
 use crate::error::{Error, Result};
 
 const VARIABLE: &str = "SKILLMODELS_RS_DEVICE";
+
+/// Passes × individuals × parameters × components. This takes 16 cores about as long as it takes
+/// a GPU to compile and finish.
+const WORTH_A_GPU: f64 = 2e10;
 
 #[derive(Clone)]
 pub enum Device {
@@ -16,32 +20,50 @@ pub enum Device {
 
 impl Device {
     /// Reads the variable when the first kernel runs.
-    pub fn chosen() -> Result<&'static Self> {
-        static CHOSEN: OnceBox<Result<Device>> = OnceBox::new();
+    fn demanded() -> Result<Option<&'static Self>> {
+        static DEMANDED: OnceBox<Result<Option<Device>>> = OnceBox::new();
         let named = || Box::new(Self::named(&std::env::var(VARIABLE).unwrap_or_default()));
-        CHOSEN.get_or_init(named).as_ref().map_err(Error::clone)
+        DEMANDED.get_or_init(named).as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    fn named(name: &str) -> Result<Self> {
-        let ordinal = if name == "cuda" {
-            Some(0u16)
-        } else {
-            name.strip_prefix("cuda:").and_then(|rest| rest.parse().ok())
-        };
-        match ordinal {
-            None if name.is_empty() || name == "cpu" => Ok(Self::Cpu),
-            None => Err(Error::invalid(
+    pub fn chosen() -> Result<&'static Self> {
+        Ok(Self::demanded()?.unwrap_or(&Self::Cpu))
+    }
+
+    /// For a job of this size, in the unit of [`WORTH_A_GPU`], which may use the GPU `offered`.
+    pub fn for_job(size: f64, offered: Option<u16>) -> Result<Self> {
+        match (Self::demanded()?, offered.filter(|_| size >= WORTH_A_GPU)) {
+            (Some(device), _) => Ok(device.clone()),
+            #[cfg(feature = "cuda")]
+            (None, Some(ordinal)) if crate::cuda::has_fast_doubles(ordinal.into())? => {
+                Self::gpu(ordinal)
+            }
+            _ => Ok(Self::Cpu),
+        }
+    }
+
+    fn named(name: &str) -> Result<Option<Self>> {
+        match (name, name.strip_prefix("cuda:").and_then(|rest| rest.parse().ok())) {
+            ("", _) => Ok(None),
+            ("cpu", _) => Ok(Some(Self::Cpu)),
+            ("cuda", _) => Self::gpu(0).map(Some),
+            (_, Some(ordinal)) => Self::gpu(ordinal).map(Some),
+            _ => Err(Error::invalid(
                 VARIABLE,
                 format!("must be cpu, cuda or cuda:N, but is {name:?}"),
             )),
-            #[cfg(feature = "cuda")]
-            Some(ordinal) => crate::cuda::Context::of_device(ordinal.into())
-                .map(|(context, name)| Self::Cuda(context, name)),
-            #[cfg(not(feature = "cuda"))]
-            Some(_) => {
-                Err(Error::invalid(VARIABLE, "names a GPU, which needs the Cargo feature `cuda`"))
-            }
         }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn gpu(ordinal: u16) -> Result<Self> {
+        let (context, name) = crate::cuda::Context::of_device(ordinal.into())?;
+        Ok(Self::Cuda(context, name))
+    }
+
+    #[cfg(not(feature = "cuda"))]
+    fn gpu(_: u16) -> Result<Self> {
+        Err(Error::invalid(VARIABLE, "names a GPU, which needs the Cargo feature `cuda`"))
     }
 
     pub fn name(&self) -> &str {

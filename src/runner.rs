@@ -65,9 +65,19 @@ impl Runner {
         OnGpu { context, signature: &self.signature, code: self.gpu_code(), cpu: &*self.cpu }
     }
 
+    /// The numbers of scratch memory that a call from XLA needs on a GPU.
+    #[cfg(feature = "python")]
+    pub fn xla_scratch_length(&self, n_rows: usize) -> usize {
+        self.gpu_code().map_or(0, |code| code.scratch_length(code.modest_blocks(n_rows)))
+    }
+
     pub fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
+        self.run_on(Device::chosen()?, resident, buffers)
+    }
+
+    fn run_on(&self, device: &Device, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
         self.signature.check(resident.map_or(0, |tiles| tiles.widths.len()), &buffers)?;
-        match Device::chosen()? {
+        match device {
             Device::Cpu => self.cpu.run(resident, buffers),
             #[cfg(feature = "cuda")]
             Device::Cuda(context, _) => self.on_gpu(*context).run(resident, buffers),
@@ -76,9 +86,9 @@ impl Runner {
 
     /// The outputs for these inputs, in new buffers.
     pub fn outputs(
-        &self, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
+        &self, device: &Device, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
     ) -> Result<Vec<Vec<f64>>> {
-        self.signature.outputs_of(n_rows, inputs, |buffers| self.run(resident, buffers))
+        self.signature.outputs_of(n_rows, inputs, |buffers| self.run_on(device, resident, buffers))
     }
 
     /// Like [`Runner::outputs`], on the CPU with any of its instruction sets.

@@ -181,17 +181,6 @@ fn the_states_of_a_random_walk() {
 }
 
 #[test]
-fn another_model_can_share_the_data() {
-    let [first, second, wider] =
-        [(2, DISTANT_CLIPPING), (2, ACTIVE_CLIPPING), (3, ACTIVE_CLIPPING)]
-            .map(|(n, clipping)| FilterProblem::new(Kind::Curved, (N_OBS, 1, n), clipping));
-    let (sample, (filter, own), params) = (load(&first).1, load(&second), second.params.view());
-    assert_eq!(sample.with_filter(&filter).unwrap().loglikes(params), own.loglikes(params));
-    assert_ne!(sample.loglikes(params), own.loglikes(params));
-    assert_refused(sample.with_filter(&load(&wider).0), "filter");
-}
-
-#[test]
 fn no_rows_give_sums_of_zero() {
     let problem = FilterProblem::new(Kind::Curved, (0, 2, 1), DISTANT_CLIPPING);
     let (sample, params, size) = (load(&problem).1, problem.params.view(), problem.params.len());

@@ -77,9 +77,17 @@ impl Fit {
     /// Fits again for each row of `counts`, (n_draws, n_obs), which says how often each individual
     /// is drawn, as in a bootstrap. Returns the estimates, (n_draws, n_params), and the outcomes.
     pub fn refit(&self, counts: ArrayView2<'_, f64>) -> Result<(Array2<f64>, Vec<Outcome>)> {
+        self.refit_among(counts, counts.nrows())
+    }
+
+    /// [`Fit::refit`] for a part of `n_draws` draws.
+    pub(crate) fn refit_among(
+        &self, counts: ArrayView2<'_, f64>, n_draws: usize,
+    ) -> Result<(Array2<f64>, Vec<Outcome>)> {
         guarded(|| {
             let rows: Vec<_> = counts.outer_iter().map(flat).collect();
-            let found = self.0.redo(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            let found =
+                self.0.redo(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>(), n_draws)?;
             let estimates =
                 Array2::from_shape_fn((found.len(), self.0.params().len()), |(k, j)| found[k].0[j]);
             Ok((estimates, found.iter().map(|(_, outcome)| *outcome).collect()))

@@ -24,6 +24,11 @@ use crate::{dense, interrupt, threads};
 const SLAB_ENTRIES: usize = 1 << 20;
 /// A matrix product over fewer rows would wait for memory.
 const FEWEST_SLAB_ROWS: usize = 512;
+/// A GPU needs this many times the rows to be busy.
+const GPU_SLAB_FACTOR: usize = 16;
+/// About the gradients in a fit, and those that one column of the Hessian costs.
+const FIT_PASSES: usize = 200;
+const COLUMN_PASSES: usize = 2;
 
 /// The moments of the latent factors in each period, over all mixture components.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +72,9 @@ pub struct Sample {
     /// For each resident row, its row in the panel.
     order: Arc<[usize]>,
     condensed: Arc<OnceBox<Option<Condensed>>>,
+    gpu: Option<u16>,
+    /// The gradients in the job that it serves.
+    n_passes: usize,
 }
 
 impl Filter {
@@ -99,6 +107,8 @@ impl Filter {
                 resident: Arc::new(resident),
                 order: order.into(),
                 condensed: Arc::default(),
+                gpu: None,
+                n_passes: FIT_PASSES,
             })
         })
     }
@@ -115,14 +125,20 @@ impl Sample {
         self.passes.prepared.model.n_params
     }
 
-    /// The same data, without a copy, under another model of the same measurements.
-    pub fn with_filter(&self, filter: &Filter) -> Result<Self> {
-        let [own, other] =
-            [&self.passes, &filter.passes].map(|passes| Data::operands(&passes.prepared));
-        let is_alike =
-            own == other && self.passes.prepared.families == filter.passes.prepared.families;
-        require!(is_alike, "filter", "must read data of the same shapes and families");
-        Ok(Self { passes: filter.passes.clone(), ..self.clone() })
+    /// Lets a large job use this GPU, unless `SKILLMODELS_RS_DEVICE` is set.
+    pub(crate) fn offering(self, gpu: Option<u16>) -> Self {
+        Self { gpu, ..self }
+    }
+
+    /// Where gradients run in a job of this many passes over this many rows.
+    fn device(&self, n_passes: usize, n_rows: usize) -> Result<Device> {
+        let sizes = [n_passes, n_rows, self.n_params(), self.passes.prepared.sizes.n_mixtures];
+        Device::for_job(sizes.iter().map(|&size| size as f64).product(), self.gpu)
+    }
+
+    /// Where a fit runs.
+    pub(crate) fn fit_device(&self) -> Result<Device> {
+        self.device(FIT_PASSES, self.n_obs())
     }
 
     /// Each individual's contribution to the log-likelihood, (n_obs).
@@ -265,8 +281,8 @@ impl Sample {
         Ok(collected(self.order.iter().map(|&row| weights[row])))
     }
 
-    fn run(&self, runner: &Runner, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
-        runner.outputs(self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
+    fn run(&self, device: &Device, runner: &Runner, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
+        runner.outputs(device, self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
     }
 
     fn gradient_over(
@@ -275,13 +291,18 @@ impl Sample {
         let (mut tiles, mut weights) = (rows.part(0..rows.n_rows()), weights);
         let (picked, own): (Vec<_>, Vec<_>);
         let n_idle = weights.iter().filter(|weight| **weight == 0.0).count();
-        if 8 * n_idle > weights.len() && matches!(Device::chosen()?, Device::Cpu) {
+        let device = self.device(self.n_passes, rows.n_rows())?;
+        if 8 * n_idle > weights.len() && matches!(device, Device::Cpu) {
             (picked, own) =
                 weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).unzip();
             (tiles.picked, weights) = (Some(&picked[..]), &own[..]);
         }
-        let outputs =
-            self.passes.gradient.outputs(weights.len(), Some(tiles), &[params, weights])?;
+        let outputs = self.passes.gradient.outputs(
+            &device,
+            weights.len(),
+            Some(tiles),
+            &[params, weights],
+        )?;
         let [values, gradient] = outputs.try_into().expect("it has two outputs");
         Ok((dense::weighted_sum(&values, weights), gradient))
     }
@@ -308,7 +329,8 @@ impl Sample {
         let width: usize = operands.iter().map(|operand| operand.width).sum();
         let height = (SLAB_ENTRIES / width.max(1))
             .max(FEWEST_SLAB_ROWS)
-            .next_multiple_of(self.resident.lanes());
+            .next_multiple_of(self.resident.lanes())
+            * if matches!(Device::chosen()?, Device::Cpu) { 1 } else { GPU_SLAB_FACTOR };
         let mut slabs: Vec<_> =
             operands.iter().map(|operand| zeros(operand.len(height.min(self.n_obs())))).collect();
         for start in (0..self.n_obs()).step_by(height) {
@@ -332,7 +354,8 @@ impl Sample {
         guarded(|| {
             let (operands, params) = (&runner.signature().outputs, flat(params));
             if self.order.is_sorted() {
-                return Ok(Outputs::new(operands, self.n_obs(), self.run(runner, &[&params])?));
+                let all = self.run(Device::chosen()?, runner, &[&params])?;
+                return Ok(Outputs::new(operands, self.n_obs(), all));
             }
             let mut all: Vec<_> =
                 operands.iter().map(|operand| zeros(operand.len(self.n_obs()))).collect();
@@ -363,6 +386,10 @@ impl Objective for Sample {
         true
     }
 
+    fn for_job(self: Arc<Self>, n_passes: usize) -> Arc<dyn Objective> {
+        Arc::new(Self { n_passes: n_passes.max(FIT_PASSES), ..(*self).clone() })
+    }
+
     fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {
         match weights.iter().all(|&weight| weight == 1.0) {
             true => self.unweighted_gradient(params),
@@ -371,7 +398,8 @@ impl Objective for Sample {
     }
 
     fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
-        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
+        let device = self.device(COLUMN_PASSES * self.n_params(), self.n_obs())?;
+        Ok(self.run(&device, &self.passes.curvature, &[params, weights, direction])?.remove(1))
     }
 
     fn scores(&self, params: &[f64], visit: Visitor) -> Result<()> {

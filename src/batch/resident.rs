@@ -4,9 +4,9 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Mutex;
 
 use ndarray::ArrayView1;
+use once_cell::sync::OnceCell;
 
 use crate::interrupt;
 use crate::memory::zeros;
@@ -19,7 +19,7 @@ pub struct Resident {
     entries: Vec<f64>,
     n_rows: usize,
     /// What a GPU keeps between calls.
-    pub on_device: Mutex<Option<Box<dyn Any + Send>>>,
+    pub on_device: OnceCell<Box<dyn Any + Send + Sync>>,
 }
 
 /// Consecutive tiles of a [`Resident`].
@@ -49,7 +49,7 @@ impl Resident {
                 }
             }
         }
-        Self { lanes, widths, entries, n_rows: order.len(), on_device: Mutex::default() }
+        Self { lanes, widths, entries, n_rows: order.len(), on_device: OnceCell::new() }
     }
 
     pub fn lanes(&self) -> usize {

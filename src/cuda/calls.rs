@@ -69,13 +69,13 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Loads the driver once, since looking for it searches the file system.
-pub fn start() -> Result<()> {
-    static STARTED: OnceBox<Result<()>> = OnceBox::new();
+/// Loads the driver once, since looking for it searches the file system. Returns its version.
+pub fn start() -> Result<i32> {
+    static STARTED: OnceBox<Result<i32>> = OnceBox::new();
     STARTED.get_or_init(|| Box::new(load())).clone()
 }
 
-fn load() -> Result<()> {
+fn load() -> Result<i32> {
     // SAFETY: loading the driver runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Device("no NVIDIA driver is installed (libcuda was not found)".into()));
@@ -87,5 +87,5 @@ fn load() -> Result<()> {
         return Err(Error::Device(format!("{OLD_DRIVER} (it reports {version})")));
     }
     // SAFETY: the flags must be zero.
-    unsafe { call!(cuInit(0 => u32)) }
+    unsafe { call!(cuInit(0 => u32)) }.map(|()| version)
 }

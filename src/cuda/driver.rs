@@ -13,6 +13,13 @@ pub type Address = u64;
 /// The driver's pointer to one of its own objects.
 type Handle = usize;
 
+/// CUDA 13.0, the first with the next option.
+const SPLITTING_DRIVER: i32 = 13_000;
+/// From `cuda.h`. As this option's value, zero means all cores.
+const CU_JIT_SPLIT_COMPILE: u32 = 34;
+const CU_JIT_INPUT_PTX: u32 = 1;
+const CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO: u32 = 87;
+
 /// The context of a GPU, which lives as long as the process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Context(Handle);
@@ -30,6 +37,29 @@ impl Context {
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok((Self(context), name.to_string_lossy().into()))
     }
+}
+
+/// Whether a GPU does float64 at half the speed of float32 or better. Graphics cards do not.
+pub fn has_fast_doubles(ordinal: i32) -> Result<bool> {
+    start()?;
+    let (mut device, mut ratio) = (0, 0);
+    // SAFETY: the pointers are to local values.
+    unsafe {
+        call!(cuDeviceGet(&mut device => *mut i32, ordinal => i32))?;
+        call!(cuDeviceGetAttribute(
+            &mut ratio => *mut i32,
+            CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => u32, device => i32
+        ))?;
+    }
+    Ok(ratio <= 2)
+}
+
+/// The shape of a launch.
+pub struct Grid {
+    pub blocks: [usize; 2],
+    /// Of each block, like its shared memory.
+    pub threads: usize,
+    pub shared_bytes: usize,
 }
 
 /// A kernel in a module that is never unloaded, since a stream may still be running it.
@@ -72,12 +102,16 @@ impl Stream {
         Ok(stream)
     }
 
-    pub fn compile<const N: usize>(&self, ptx: &CStr, names: [&CStr; N]) -> Result<[Function; N]> {
-        let mut module = 0;
-        // SAFETY: the text ends in a zero, and a context is current.
-        unsafe {
-            call!(cuModuleLoadData(&mut module => *mut Handle, ptx.as_ptr() => *const c_char))
-        }?;
+    /// With `has_parts`, the text has many functions that can be compiled side by side.
+    pub fn compile<const N: usize>(
+        &self, ptx: &CStr, has_parts: bool, names: [&CStr; N],
+    ) -> Result<[Function; N]> {
+        let module = if has_parts && start()? >= SPLITTING_DRIVER {
+            self.link(ptx)?
+        } else {
+            // SAFETY: the text ends in a zero.
+            unsafe { self.load(ptx.as_ptr()) }?
+        };
         let mut functions = [Function(0); N];
         for (function, name) in functions.iter_mut().zip(names) {
             // SAFETY: the module is loaded.
@@ -88,6 +122,41 @@ impl Stream {
             }?;
         }
         Ok(functions)
+    }
+
+    /// # Safety
+    /// `image` is PTX that ends in a zero, or the linker's output.
+    unsafe fn load(&self, image: *const c_char) -> Result<Handle> {
+        let mut module = 0;
+        // SAFETY: by the contract, and a context is current.
+        unsafe { call!(cuModuleLoadData(&mut module => *mut Handle, image => *const c_char)) }?;
+        Ok(module)
+    }
+
+    /// Compiles on all cores, which the driver only does on the way through its linker.
+    fn link(&self, ptx: &CStr) -> Result<Handle> {
+        let (mut option, mut n_threads) = (CU_JIT_SPLIT_COMPILE, 0);
+        let (options, values) = (&raw mut option, &raw mut n_threads);
+        let (mut linker, mut image, mut size) = (0, std::ptr::null(), 0);
+        // SAFETY: the options outlive the linker, and its image is loaded before it is destroyed.
+        unsafe {
+            call!(cuLinkCreate_v2(
+                1 => u32, options => *mut u32, values => *mut usize, &mut linker => *mut Handle
+            ))?;
+            let mut linked = || {
+                call!(cuLinkAddData_v2(
+                    linker => Handle, CU_JIT_INPUT_PTX => u32, ptx.as_ptr() => *const c_char,
+                    ptx.count_bytes() + 1 => usize, c"kernel".as_ptr() => *const c_char,
+                    1 => u32, options => *mut u32, values => *mut usize
+                ))?;
+                call!(cuLinkComplete(
+                    linker => Handle, &mut image => *mut *const c_char, &mut size => *mut usize
+                ))?;
+                self.load(image)
+            };
+            let module = linked();
+            call!(cuLinkDestroy(linker => Handle)).and(module)
+        }
     }
 
     /// Room for `length` numbers.
@@ -133,13 +202,14 @@ impl Stream {
         unsafe { call!(cuStreamSynchronize(self.handle => Handle)) }
     }
 
-    /// Queues `function` on `blocks` blocks of `threads` threads.
+    /// Queues `function` on a grid.
     ///
     /// # Safety
     /// `function` belongs to this context, takes these 64-bit arguments, and stays within
     /// memory that is live until it has run.
     pub unsafe fn launch(
-        &self, function: Function, (blocks, threads): (usize, usize), arguments: &mut [u64],
+        &self, function: Function, Grid { blocks, threads, shared_bytes }: Grid,
+        arguments: &mut [u64],
     ) -> Result<()> {
         let mut pointers: Vec<*mut c_void> =
             arguments.iter_mut().map(|argument| std::ptr::from_mut(argument).cast()).collect();
@@ -147,9 +217,9 @@ impl Stream {
         unsafe {
             call!(cuLaunchKernel(
                 function.0 => Handle,
-                blocks as u32 => u32, 1 => u32, 1 => u32,
+                blocks[0] as u32 => u32, blocks[1] as u32 => u32, 1 => u32,
                 threads as u32 => u32, 1 => u32, 1 => u32,
-                0 => u32, self.handle => Handle,
+                shared_bytes as u32 => u32, self.handle => Handle,
                 pointers.as_mut_ptr() => *mut *mut c_void, null_mut() => *mut *mut c_void
             ))
         }

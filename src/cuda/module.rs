@@ -1,17 +1,14 @@
 //! A kernel's code in each context, where it is compiled once and checked before its use.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use foldhash::HashMap;
 
 use super::check::Verdict;
 use super::driver::{Context, Function, Stream};
+use super::{Code, lock};
 use crate::error::Result;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
-}
 
 /// The modules of one PTX text.
 #[derive(Default)]
@@ -37,11 +34,15 @@ impl Modules {
 
 impl Module {
     /// `rows` and `fold`. While one thread compiles them, the others wait.
-    pub fn functions(&self, stream: &Stream, ptx: &CStr) -> Result<[Function; 2]> {
+    pub fn functions(&self, stream: &Stream, code: &Code) -> Result<[Function; 2]> {
         let mut functions = lock(&self.functions);
         match *functions {
             Some(known) => Ok(known),
-            None => Ok(*functions.insert(stream.compile(ptx, [c"rows", c"fold"])?)),
+            None => Ok(*functions.insert(stream.compile(
+                &code.ptx,
+                code.has_parts,
+                [c"rows", c"fold"],
+            )?)),
         }
     }
 

@@ -13,6 +13,8 @@ use crate::{dense, interrupt};
 
 /// Beyond this many coordinates, the Hessian costs more than it saves in any bootstrap.
 const LARGEST_HESSIAN: usize = 1000;
+/// About the gradients in one draw of a bootstrap.
+const DRAW_PASSES: usize = 50;
 
 pub struct Estimate {
     pub(super) problem: Problem,
@@ -79,8 +81,9 @@ impl Estimate {
     }
 
     /// The parameters and the outcome of a search for each vector of `counts`, which say how often
-    /// each individual is drawn. They start from this estimate and its curvature.
-    pub fn redo(&self, counts: &[&[f64]]) -> Result<Vec<(Vec<f64>, Outcome)>> {
+    /// each individual is drawn. They start from this estimate and its curvature, and are some of
+    /// `n_draws` in all.
+    pub fn redo(&self, counts: &[&[f64]], n_draws: usize) -> Result<Vec<(Vec<f64>, Outcome)>> {
         let is_count = |count: &f64| (0.0..f64::INFINITY).contains(count);
         let is_valid =
             |own: &&[f64]| own.len() == self.problem.weights.len() && own.iter().all(is_count);
@@ -90,8 +93,10 @@ impl Estimate {
             "must have a finite entry for each individual, and none negative"
         );
         let curvature = self.steering()?;
+        let objective = self.problem.objective.clone().for_job(n_draws.saturating_mul(DRAW_PASSES));
         each(&*self.problem.objective, counts.len(), |draw| {
-            let problem = self.problem.resampled(counts[draw]);
+            let problem =
+                Problem { objective: objective.clone(), ..self.problem.resampled(counts[draw]) };
             let found = interrupt::uncounted(|| {
                 let point = problem.evaluate(&self.chart, self.point.values.clone())?;
                 Self::search(

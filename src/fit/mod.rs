@@ -19,6 +19,7 @@ mod stall;
 mod structure;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::error::Result;
 pub use constraints::{Constraints, Region};
@@ -39,6 +40,9 @@ pub trait Objective: Send + Sync {
 
     /// Whether several threads may call it at once, in any order.
     fn is_parallel(&self) -> bool;
+
+    /// The same sum, on the device that suits a job of this many gradients.
+    fn for_job(self: Arc<Self>, n_passes: usize) -> Arc<dyn Objective>;
 
     /// The sum and its gradient.
     fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)>;

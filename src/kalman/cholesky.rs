@@ -82,7 +82,7 @@ fn prefer_lower<T: Real>(
 ) {
     let row = &upper[i * n..][..n];
     enter!(row[i], {
-        let dropped = row[i].equals(row[i].constant(0.0));
+        let dropped = small & row[i].equals(row[i].constant(0.0));
         for j in (i + 1..n).rev() {
             let later_row = &upper[j * n..][..n];
             let lower = remainder(j, later_row, upper_bar[j * n + i], &bar[i * n..][..n])

@@ -21,6 +21,7 @@ pub mod smoother;
 pub mod triangularize;
 pub mod unscented;
 pub mod update;
+pub mod weights;
 
 use crate::real::Real;
 pub use sizes::{MAX_LATENT_FACTORS, MAX_WIDTH, Sizes};

@@ -52,6 +52,10 @@ impl Objective for InPython {
         false
     }
 
+    fn for_job(self: Arc<Self>, _: usize) -> Arc<dyn Objective> {
+        self
+    }
+
     fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {
         self.call("loglike_and_gradient", &[params, weights], |result| result.extract())
     }
@@ -218,12 +222,13 @@ impl PyFit {
         Ok(reporting(py, progress, || self.0.covariance(method))?.into_pyarray(py))
     }
 
-    /// The estimates, and whether each is a maximum.
+    /// The estimates, and whether each is a maximum. The `counts` are some of `n_draws`.
     fn refit<'py>(
-        &self, py: Python<'py>, counts: PyReadonlyArray2<f64>, progress: Progress,
+        &self, py: Python<'py>, counts: PyReadonlyArray2<f64>, n_draws: usize, progress: Progress,
     ) -> PyResult<(Bound<'py, PyArray2<f64>>, Vec<bool>)> {
         let counts = counts.as_array();
-        let (estimates, outcomes) = reporting(py, progress, || self.0.refit(counts))?;
+        let (estimates, outcomes) =
+            reporting(py, progress, || self.0.refit_among(counts, n_draws))?;
         Ok((estimates.into_pyarray(py), outcomes.into_iter().map(Outcome::is_maximum).collect()))
     }
 }

@@ -60,7 +60,7 @@ impl PyRunner {
 
     /// The numbers of scratch memory that the CUDA handler needs as its last result.
     fn scratch_length(&self, py: Python, n_rows: usize) -> PyResult<usize> {
-        detached(py, || Ok(self.0.gpu_code().map_or(0, |code| code.modest(n_rows).1)))
+        detached(py, || Ok(self.0.xla_scratch_length(n_rows)))
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) fn series<T: Real, const N: usize>(x: T, terms: [f64; N]) -> T {
 
 /// The nearest whole number, for `|x| < 2⁵¹`.
 #[inline(always)]
-fn nearest<T: Real>(x: T) -> T {
+pub(super) fn nearest<T: Real>(x: T) -> T {
     (x + 1.5 * TWO_TO_52) - 1.5 * TWO_TO_52
 }
 

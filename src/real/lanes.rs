@@ -4,7 +4,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use fearless_simd::prelude::*;
 
-use super::{Real, Special, enter, mixed_operators, normal};
+use super::{Real, Special, enter, mixed_operators, normal, trigonometry};
 
 /// A number for each of several individuals, in two native vectors.
 ///
@@ -143,7 +143,10 @@ impl<S: Simd> Real for Lanes<S> {
         match function {
             Special::Erf => return enter!(self, normal::erf(self)),
             Special::Erfc => return enter!(self, normal::erfc(self)),
-            _ => {}
+            Special::Atan => return enter!(self, trigonometry::atan(self)),
+            _ if Self::any(self.constant(trigonometry::LARGEST_ANGLE).less(self.abs())) => {}
+            Special::Sin => return enter!(self, trigonometry::sin(self)),
+            Special::Cos => return enter!(self, trigonometry::cos(self)),
         }
         for vector in &mut self.0 {
             for lane in vector.as_mut_slice() {

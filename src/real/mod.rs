@@ -10,6 +10,7 @@ pub(crate) mod elementary;
 mod lanes;
 pub(crate) mod normal;
 mod scalar;
+pub(crate) mod trigonometry;
 
 use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Neg, Not, Sub, SubAssign};
 
@@ -44,6 +45,9 @@ pub trait Real:
     /// Whether a number's derivative may be taken, so that `with_derivative_of` matters.
     #[doc(hidden)]
     const HAS_DERIVATIVE: bool = false;
+    /// Whether code for this type is recorded, and not run.
+    #[doc(hidden)]
+    const RECORDS: bool = false;
 
     /// `value` as a number of the same kind as `self`.
     fn constant(self, value: f64) -> Self;
@@ -173,7 +177,7 @@ pub trait Real:
     fn begin_stretch(self) {}
 }
 
-/// Rarer functions. All but the error functions are evaluated one individual at a time.
+/// Rarer functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -6,9 +6,9 @@
 use std::f64::consts::TAU;
 
 use crate::batch::{Kernel, Signature};
-use crate::kalman::likelihood::{moves_weights, weigh};
 use crate::kalman::mixture::Mixture;
 use crate::kalman::update::general::{General, GeneralBar};
+use crate::kalman::weights::{moves_weights, weigh};
 use crate::kalman::{Sizes, drained};
 use crate::memory::filled;
 use crate::operands::operands;

@@ -114,6 +114,7 @@ impl<T: Real> Real for Dual<T> {
     type Shared = Dual<T::Shared>;
     const HAS_DERIVATIVE: bool = true;
     const TUNED: bool = T::TUNED;
+    const RECORDS: bool = T::RECORDS;
 
     unary!(sqrt => Sqrt, exp => Exp, exp_m1 => ExpM1, ln => Ln, ln_1p => Ln1p, tanh => Tanh);
     rule!(abs(a) => a.value.abs(), unary_adjoint(Unary::Abs, a.value, a.value, a.tangent));

@@ -180,6 +180,7 @@ impl<'a> Real for Symbol<'a> {
     type Mask = Condition<'a>;
     type Shared = Self;
     const HAS_DERIVATIVE: bool = true;
+    const RECORDS: bool = true;
 
     recorded!(
         sqrt => Sqrt, abs => Abs, exp => Exp, exp_m1 => ExpM1, ln => Ln, ln_1p => Ln1p,

@@ -7,7 +7,7 @@ use super::run_with;
 use crate::batch::{Program, Recorded, Signature};
 use crate::cpu::InstructionSet;
 use crate::operands::Operand;
-use crate::real::Special;
+use crate::real::{Real, Special};
 use crate::runner::Runner;
 use crate::tape::{Binary, Op, Tape, Unary};
 
@@ -116,4 +116,34 @@ fn a_proxy_gives_its_derivative_but_not_its_value() {
         2.0,
         [0.0, 1.0, 0.0],
     );
+}
+
+#[test]
+fn trigonometry_is_within_a_few_ulps_at_any_size() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut points: Vec<_> = (0..4000).map(|_| rng.f64() * 8.0).collect();
+    points.extend((0..2000).map(|_| 10f64.powf(rng.f64() * 33.5 - 20.0)));
+    points.extend((0..2000).map(|k| f64::from(k * k) * std::f64::consts::FRAC_PI_2));
+    points.extend([1e14, 1e300, 5e-324, f64::INFINITY, f64::NAN]);
+    let points: Vec<_> = points.into_iter().flat_map(|x| [x, -x]).collect();
+    for (function, exact) in [
+        (Special::Sin, f64::sin as fn(f64) -> f64),
+        (Special::Cos, f64::cos),
+        (Special::Atan, f64::atan),
+    ] {
+        let operands = vec![Operand::new(["x", "x_bar"], vec![1], true)];
+        let signature = Signature { inputs: operands.clone(), outputs: operands, cost: 1 };
+        let tape = Tape::record(1, |_, x| vec![x[0].special(function)]);
+        let runner = Runner::new(Recorded::from(&Program { signature, tape })).unwrap();
+        for set in InstructionSet::available() {
+            let values = run_with(&runner, set, points.len(), std::slice::from_ref(&points));
+            for (&x, value) in points.iter().zip(&values[0]) {
+                let is_close = (value - exact(x)).abs() <= 3.0 * f64::EPSILON * exact(x).abs();
+                assert!(
+                    is_close || value.is_nan() && exact(x).is_nan(),
+                    "{function:?}({x:e}) = {value:e}"
+                );
+            }
+        }
+    }
 }

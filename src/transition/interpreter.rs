@@ -40,18 +40,18 @@ impl<T: Real> Registers<T> {
         let registers = &mut self.0[..];
         let one = registers[ONE as usize][0];
         let mut block = Block { plan, table, n_points, start: 0, inputs, outputs, sums };
+        if const { T::RECORDS } {
+            return block.record(registers);
+        }
         while block.start < n_points {
-            let left = n_points - block.start;
-            // A recorded program is far shorter if all points share one stretch of code.
-            one.begin_stretch();
+            let (left, all) = (n_points - block.start, &plan.instructions[..]);
             block.start += match if T::TUNED { left.div_ceil(left.div_ceil(BLOCK)) } else { 1 } {
-                5 => enter!(one, block.run::<5>(registers)),
-                4 => enter!(one, block.run::<4>(registers)),
-                3 => enter!(one, block.run::<3>(registers)),
-                _ => enter!(one, block.run::<1>(registers)),
+                5 => enter!(one, block.run::<5>(all, registers)),
+                4 => enter!(one, block.run::<4>(all, registers)),
+                3 => enter!(one, block.run::<3>(all, registers)),
+                _ => enter!(one, block.run::<1>(all, registers)),
             };
         }
-        one.begin_stretch();
     }
 }
 
@@ -66,11 +66,33 @@ macro_rules! pointwise {
 }
 
 impl<T: Real> Block<'_, T> {
+    /// All points share one stretch of code. The sums over them come in stretches of their own, so
+    /// that no point waits for another.
+    fn record(&mut self, registers: &mut [[T; BLOCK]]) {
+        let (one, all) = (registers[ONE as usize][0], &self.plan.instructions);
+        let n_own = all.partition_point(|own| !matches!(own, Instruction::Accumulate { .. }));
+        let n_points = self.n_points;
+        let at_point = |point| {
+            one.begin_stretch();
+            self.start = point;
+            self.run::<1>(&all[..n_own], registers);
+            registers.to_vec()
+        };
+        let mut points: Vec<_> = (0..n_points).map(at_point).collect();
+        for sums in all[n_own..].chunks(1) {
+            one.begin_stretch();
+            points.iter_mut().for_each(|registers| _ = self.run::<1>(sums, registers));
+        }
+        one.begin_stretch();
+    }
+
     /// Returns the number of points done.
     #[inline(always)]
-    fn run<const WIDTH: usize>(&mut self, registers: &mut [[T; BLOCK]]) -> usize {
+    fn run<const WIDTH: usize>(
+        &mut self, instructions: &[Instruction], registers: &mut [[T; BLOCK]],
+    ) -> usize {
         let one = registers[ONE as usize][0];
-        for instruction in &self.plan.instructions {
+        for instruction in instructions {
             match *instruction {
                 Instruction::Load { to, input } => {
                     let from = &self.inputs[input as usize * self.n_points + self.start..][..WIDTH];

@@ -51,7 +51,7 @@ pub unsafe extern "C" fn cuda_handler(frame: *mut c_void) -> *mut c_void {
     let frame: &CallFrame = unsafe { &*frame.cast() };
     let run = |call: Call| {
         let (n_rows, scratch) = (call.batches.n_rows, call.extra[0].whole());
-        let needed = call.runner.gpu_code().map_or(0, |code| code.modest(n_rows).1);
+        let needed = call.runner.xla_scratch_length(n_rows);
         require!(scratch.len() >= needed, "kernel", "needs {needed} numbers of scratch memory");
         let mut args = abi::StreamArgs {
             header: Header::of::<abi::StreamArgs>(),

@@ -26,7 +26,8 @@ class BackEnd(NamedTuple):
     kind: str
     """One of "cpu", "stand_in" and "hardware"."""
     route: str
-    """An instruction set, or how a call reaches the GPU: with "copies" or through "xla"."""
+    """An instruction set, or how a call reaches the GPU: with "copies", through "xla", or by
+    the "default" rule."""
 
     def __str__(self):
         return "_".join(self)
@@ -105,8 +106,8 @@ def _passes(kernels, rows, params, weights):
     return quick_jit(every_pass)(params)
 
 
-def outcomes(back_end, filters):
-    """Run all cases. `filters` has the arguments of `_passes` for each workload."""
+def outcomes(back_end, steps, filters):
+    """Run some cases. `filters` has the arguments of `_passes` for each workload."""
 
     def outcome(task):
         try:
@@ -115,6 +116,6 @@ def outcomes(back_end, filters):
         except Exception:
             return Outcome(error=traceback.format_exc())
 
-    tasks = {name: case.actual for name, case in CASES.items()}
+    tasks = {name: CASES[name].actual for name in steps}
     tasks |= {name: partial(_passes, *arguments) for name, arguments in filters.items()}
     return {name: outcome(task) for name, task in tasks.items()}

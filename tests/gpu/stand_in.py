@@ -40,23 +40,33 @@ def _library():
     return ctypes.CDLL(_LIBRARY)
 
 
-def counts():
-    """What the stand-in has done in this process."""
+def _count(name):
     count = _library().stand_in_count
     count.restype = ctypes.c_uint64
+    return count(name)
+
+
+def counts():
+    """What the stand-in has done in this process."""
     return {
-        "modules": count(b"cuModuleLoadData"),
-        "launches": count(b"cuLaunchKernel"),
-        "copies": count(b"cuMemcpyHtoDAsync") + count(b"cuMemcpyDtoHAsync"),
-        "allocations": count(b"cuMemAlloc"),
-        "leaks": count(b"cuMemAlloc") - count(b"cuMemFree"),
-        "waits": count(b"cuStreamSynchronize"),
-        "starts": count(b"cuInit"),
-        "refusals": count(b"refusals"),
+        "modules": _count(b"cuModuleLoadData"),
+        "launches": _count(b"cuLaunchKernel"),
+        "copies": _count(b"cuMemcpyHtoDAsync") + _count(b"cuMemcpyDtoHAsync"),
+        "allocations": _count(b"cuMemAlloc"),
+        "leaks": _count(b"cuMemAlloc") - _count(b"cuMemFree"),
+        "waits": _count(b"cuStreamSynchronize"),
+        "starts": _count(b"cuInit"),
+        "refusals": _count(b"refusals"),
     }
 
 
-def counted(function):
+def details():
+    """What its launches and its linker have done."""
+    names = "instructions", "vectors", "teams", "cuLaunchKernel", "cuLinkCreate", "cuLinkDestroy"
+    return {name: _count(name.encode()) for name in names}
+
+
+def counted(function, counts=counts):
     """The result of `function`, and the nonzero `counts` of its work."""
     before, result = counts(), jax.block_until_ready(function())
     return result, {name: n - before[name] for name, n in counts().items() if n != before[name]}

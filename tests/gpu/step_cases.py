@@ -14,7 +14,7 @@ from edge_problems import SINGULARITIES, in_other_units, moment_steps, singular
 from transformations import TRANSFORMATIONS
 
 # More than the most threads of a launch.
-MANY_ROWS = 33_001
+MANY_ROWS = 2**18 + 33
 
 
 class Case(NamedTuple):
@@ -27,6 +27,10 @@ class Case(NamedTuple):
 def _elementary(x):
     smooth = jnp.tanh(x) + jnp.log1p(jnp.exp(x)) + jnp.expm1(-jnp.abs(x)) + jnp.log(2 + x**2)
     return x + 0.2 * (smooth + (1 + x**2) ** (0.3 * jnp.tanh(x)) + jnp.maximum(x, 0.1))
+
+
+def _trigonometric(x):
+    return x + jnp.cos(x) + jnp.arctan(x) + jnp.tan(jnp.sin(x))
 
 
 def _quadratic(x):
@@ -122,7 +126,10 @@ CASES = {
         f"{name}_{how}": _under(TRANSFORMATIONS[how], _SMALL[name], tolerance=1e-8)
         for how, name in _TRANSFORMED
     },
-    **{f"{n_rows}_rows": _under(evaluate, linear(n_rows, 2)) for n_rows in (0, 1, MANY_ROWS)},
+    **{
+        f"{n_rows}_rows": _under(evaluate, linear(n_rows, 2, n_mixtures=1))
+        for n_rows in (0, 1, MANY_ROWS)
+    },
     "eight_factors": _under(evaluate, quadratic(3, 8, n_mixtures=1, n_observed=0)),
     "linear_singular": _singular(linear),
     "quadratic_singular": _singular(quadratic),
@@ -130,7 +137,12 @@ CASES = {
     "huge_units": _in_units(problems.unscented(transition=problems.affine), 1e200),
     "elementary_far_out": _under(evaluate, _far_out(_STEPS["elementary"])),
     "spoilt_rows": _with_spoilt_rows(_STEPS["elementary"]),
-    "sine": _under(evaluate, problems.unscented(5, 2), has_gpu_code=False),
+    "sine": _under(evaluate, problems.unscented(5, 2)),
+    "trigonometry": _under(
+        evaluate,
+        _far_out(problems.unscented(5, 2, transition=problems.after(_trigonometric))),
+        tolerance=1e-8,
+    ),
     "erf": _under(
         lambda step, arrays: quick_jit(step)(arrays),
         problems.unscented(5, 2, transition=problems.after(jax.lax.erf)),

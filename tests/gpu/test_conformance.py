@@ -34,14 +34,19 @@ def compiled(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def actual(back_end, n_obs, compiled):
+    @functools.cache
+    def run(*names):
+        filters = {name: filter_cases.arguments(name, n_obs) for name in names if name in WORKLOADS}
+        steps = [name for name in names if name in CASES]
+        return back_end.run(outcomes, back_end, steps, filters, **compiled)
+
     if back_end in HARDWARE:
         # Skip before preparing the whole workloads.
-        back_end.run(str)
-    filters = {name: filter_cases.arguments(name, n_obs) for name in WORKLOADS}
-    known = back_end.run(outcomes, back_end, filters, **compiled)
+        run()
 
     def result(name, *, on_gpu=True):
-        result, work, error = known[name]
+        # The driver compiles for long, so there each case has its own child, and `-n` spreads them.
+        result, work, error = (run(name) if back_end in HARDWARE else run(*CASES, *WORKLOADS))[name]
         if error:
             pytest.fail(error, pytrace=False)
         if back_end in STAND_IN:

@@ -1,16 +1,13 @@
 """The likelihood's data stay on the card, and its scratch memory shrinks to what is free."""
 
 import os
-from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 import stand_in
 from back_ends import STAND_IN
 from models import Design
 from numpy.testing import assert_allclose
-from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.passes import Passes
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
@@ -54,12 +51,3 @@ def test_a_cramped_card_gives_the_results_of_the_cpu(story):
 
 def test_the_memory_goes_with_the_data(story):
     assert (story[2]["leaks"], story[2]["refusals"]) == (0, 0)
-
-
-def test_only_a_large_job_goes_to_the_gpu_of_jax(monkeypatch):
-    model, gpu = _likelihood()[0].model, SimpleNamespace(device_kind="H100")
-    monkeypatch.delenv("SKILLMODELS_RS_DEVICE", raising=False)
-    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
-    monkeypatch.setattr(sample._info, "is_cuda", lambda device: device is gpu)
-    assert sample.path(model, 10**6, None).startswith("fused, on the CPU")
-    assert sample.path(model, 10**9, None) == "fused, on the GPU H100"

@@ -1,6 +1,5 @@
 """A data set, kept where the filter runs best."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,33 +16,21 @@ Vector = NDArray[np.float64]
 Progress = Callable[[int], object] | None
 
 
-# Individuals × parameters × components. Below this, 16 cores finish before a GPU has compiled.
-_WORTH_A_GPU = 10**9
-
-
-def _jax_device(model: Model, n_obs: int, mesh: Mesh | None) -> Any:
-    """The first device that holds the data, or None if the filter needs no JAX."""
-    if mesh is not None:
-        return mesh.devices.flat[0]
-    default = jax.local_devices()[0]
-    is_large = n_obs * model.n_params * len(model.weights) >= _WORTH_A_GPU
-    if is_large and _info.is_cuda(default) and not os.environ.get("SKILLMODELS_RS_DEVICE"):
-        return default
-    return None if model.is_fused else jax.local_devices(backend="cpu")[0]
-
-
 def load(model: Model, data: Data, mesh: Mesh | None = None) -> "Sample":
-    device = _jax_device(model, len(data.measurements), mesh)
-    if device is not None:
-        return InJax(model, data, mesh, device)
+    if mesh is not None:
+        return InJax(model, data, mesh, mesh.devices.flat[0])
+    if not model.is_fused:
+        return InJax(model, data, None, jax.local_devices(backend="cpu")[0])
     assert model.description is not None
-    return _native.Sample(model.description, model.described_families, *data)
+    return _native.Sample(model.description, model.described_families, *data, _info.jax_gpu())
 
 
-def path(model: Model, n_obs: int, mesh: Mesh | None) -> str:
-    """Where the passes run, in words."""
-    found = _jax_device(model, n_obs, mesh)
-    device = _info.host_device() if found is None else _info.jax_device(found)
+def path(model: Model, sample: "Sample", mesh: Mesh | None) -> str:
+    """Where the passes of a fit run, in words."""
+    if isinstance(sample, InJax):
+        device = _info.jax_device(sample.device)
+    else:
+        device = _info.in_words(sample.device())
     on_gpu = device.startswith("the GPU") and model.is_fused
     if on_gpu and Passes(model).kernels["gradient"].runner().ptx() is None:
         device = "the CPU, as the GPU kernels do not cover this model"
@@ -60,7 +47,7 @@ class InJax:
     def __init__(self, model: Model, data: Data, mesh: Mesh | None, device: Any) -> None:
         _dispatch.require_x64()
         _dispatch.require_jax()
-        self._model, self._mesh, self._device, passes = model, mesh, device, Passes(model)
+        self._model, self._mesh, self.device, passes = model, mesh, device, Passes(model)
         n_obs, n_shards = len(data.measurements), 1 if mesh is None else mesh.size
         # A tile stops after its last measurement, so leavers should share tiles. Dealing
         # the rows out in turn gives each shard the same work.
@@ -119,7 +106,7 @@ class InJax:
     def _placed(self, array: Vector, *, per_row: bool = False) -> Any:
         _dispatch.require_jax()
         if self._mesh is None:
-            return jax.device_put(array, self._device)
+            return jax.device_put(array, self.device)
         spec = PartitionSpec(self._mesh.axis_names) if per_row else PartitionSpec()
         sharding = NamedSharding(self._mesh, spec)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

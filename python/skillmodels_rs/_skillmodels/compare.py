@@ -82,6 +82,6 @@ def report(
         gradient_difference=_difference(gradient, their_gradient),
         seconds=seconds,
         skillmodels_seconds=their_seconds,
-        path=sample.path(ours.model, len(contributions), ours.mesh),
+        path=sample.path(ours.model, ours.sample, ours.mesh),
         notes=tuple(notes),
     )

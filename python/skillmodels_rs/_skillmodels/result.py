@@ -153,10 +153,10 @@ class FitResult:
         size, parts = max(_BATCH // len(self._sampling.units), 32), []
         with progress.bar(self._is_shown, "Bootstrap", "draws", len(draws)) as report:
             # The curvature that steers the draws comes first, so that the bar counts only draws.
-            self._fit.refit(np.empty((0, len(self._sampling.units))), None)
+            self._fit.refit(np.empty((0, len(self._sampling.units))), 0, None)
             for first in range(0, len(draws), size):
                 counts = [self._sampling.counts(seed, k) for k in draws[first : first + size]]
-                parts.append(self._fit.refit(np.array(counts), report))
+                parts.append(self._fit.refit(np.array(counts), len(draws), report))
         estimates, converged = map(np.concatenate, zip(*parts, strict=True))
         index, numbers = self._likelihood.index, pd.Index(draws, name="draw")
         result = Bootstrap(

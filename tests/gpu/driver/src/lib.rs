@@ -1,13 +1,15 @@
 //! A stand-in for NVIDIA's driver, which interprets PTX on the CPU. For tests only.
 //!
 //! It has one device, and does all work at once. It prints why it refuses a call.
-//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `unknown_code`, `slow_compiler` or
-//! `miscompute`, and is read at each call.
+//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `no_linker`, `slow_doubles`, `unknown_code`,
+//! `slow_compiler`, `slow_card` or `miscompute`, and is read at each call.
 //!
 //! # Safety
 //! Each `cu…` function has the contract of its namesake in the CUDA driver API.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
+mod arithmetic;
+mod linker;
 mod machine;
 mod memory;
 mod parse;
@@ -20,7 +22,7 @@ use std::slice;
 use std::sync::Mutex;
 
 use machine::{Entry, Launch};
-use memory::Memory;
+use memory::{Memory, Space, Who};
 
 type Result<T> = std::result::Result<T, String>;
 type Module = HashMap<String, Entry>;
@@ -35,6 +37,7 @@ const NAME: &CStr = c"Stand-in";
 struct Driver {
     memory: Memory,
     /// How often each function was called, and under "refusals" how often one was refused.
+    /// Launches also count their "instructions", "vectors" and "teams".
     counts: BTreeMap<&'static str, u64>,
 }
 
@@ -91,7 +94,8 @@ unsafe extern "C" fn stand_in_count(name: *const c_char) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: &mut i32) -> u32 {
-    *version = if has_fault("old_driver") { 10_020 } else { 12_040 };
+    let older = [("old_driver", 10_020), ("no_linker", 12_040)];
+    *version = older.into_iter().find(|(fault, _)| has_fault(fault)).map_or(13_000, |own| own.1);
     SUCCESS
 }
 
@@ -125,6 +129,12 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: i32, device: i32) 
         unsafe { name.copy_from(NAME.as_ptr(), NAME.count_bytes() + 1) };
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetAttribute(value: *mut i32, attribute: u32, device: i32) -> u32 {
+    let ratio = if has_fault("slow_doubles") { 64 } else { 2 };
+    answer("cuDeviceGetAttribute", value, ratio, require((attribute, device) == (87, 0), "unknown"))
 }
 
 #[unsafe(no_mangle)]
@@ -204,7 +214,9 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     // SAFETY: by the contract.
     let values = unsafe { slice::from_raw_parts(from, bytes / 8) };
     on_stream("cuMemcpyHtoDAsync", stream, |memory| {
-        (to..).step_by(8).zip(values).try_for_each(|(at, &value)| memory.write(0, at, value))
+        (to..).step_by(8).zip(values).try_for_each(|(at, &value)| {
+            memory.write(Who::default(), at, Some(value), Space::Global)
+        })
     })
 }
 
@@ -216,12 +228,18 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
     let values = unsafe { slice::from_raw_parts_mut(to, bytes / 8) };
     on_stream("cuMemcpyDtoHAsync", stream, |memory| {
         let mut pairs = (from..).step_by(8).zip(values);
-        pairs.try_for_each(|(at, to)| memory.read(0, at, 8, true).map(|value| *to = value))
+        pairs.try_for_each(|(at, to)| {
+            let value = memory.read(Who::default(), at, 8, Space::Global)?;
+            value.map(|value| *to = value).ok_or_else(|| format!("{at:#x} is uninitialised"))
+        })
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
+    if has_fault("slow_card") {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
     on_stream("cuStreamSynchronize", stream, |_| Ok(()))
 }
 
@@ -230,18 +248,27 @@ unsafe extern "C" fn cuLaunchKernel(
     entry: &Entry, blocks: u32, grid_y: u32, grid_z: u32, threads: u32, block_y: u32, block_z: u32,
     shared_bytes: u32, stream: usize, arguments: *const &u64, extra: usize,
 ) -> u32 {
-    on_stream("cuLaunchKernel", stream, |memory| {
-        let is_plain =
-            [grid_y, grid_z, block_y, block_z] == [1; 4] && shared_bytes == 0 && extra == 0;
-        // A block has 65,536 registers, and a thread may need 255.
-        let fits = (1..1 << 31).contains(&blocks) && (1..=256).contains(&threads);
+    let mut n_instructions = 0;
+    let result = on_stream("cuLaunchKernel", stream, |memory| {
+        let is_plain = [grid_z, block_y, block_z] == [1; 3] && extra == 0;
+        let fits = (1..1 << 31).contains(&blocks)
+            && (1..1 << 16).contains(&grid_y)
+            && (1..=entry.most_threads).contains(&threads)
+            && shared_bytes <= 48 << 10;
         require(is_plain && fits, "unknown or invalid configuration")?;
         // SAFETY: by the contract, there is a pointer for each parameter.
         let pointers = unsafe { slice::from_raw_parts(arguments, entry.n_parameters) };
         let arguments: &Vec<_> = &pointers.iter().map(|&&argument| argument).collect();
-        entry.launch(
-            &Launch { blocks, threads, arguments, miscomputes: has_fault("miscompute") },
-            memory,
-        )
-    })
+        let (blocks, miscomputes) = ([blocks, grid_y], has_fault("miscompute"));
+        let launch = Launch { blocks, threads, shared_bytes, arguments, miscomputes };
+        entry.launch(&launch, memory).map(|count| n_instructions = count)
+    });
+    let counts = &mut DRIVER.lock().unwrap().counts;
+    let work = [
+        ("instructions", n_instructions),
+        ("vectors", grid_y.into()),
+        ("teams", (threads > 32).into()),
+    ];
+    work.into_iter().for_each(|(name, count)| *counts.entry(name).or_default() += count);
+    result
 }

@@ -1,7 +1,15 @@
-//! What each instruction means, by the PTX ISA, and how a thread runs them.
+//! How the threads of a block run an entry point.
+//!
+//! Each runs until it needs its warp or its block. A value that nobody has set is *undefined*, and
+//! so is all that is computed from it. It must not reach an address, a branch or the host.
+
+use std::ops::Range;
 
 use crate::Result;
-use crate::memory::Memory;
+use crate::arithmetic::{Function, bits, real};
+use crate::memory::{Memory, Space, Who};
+
+const WARP: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Value {
@@ -10,9 +18,8 @@ pub enum Value {
 }
 
 /// The first registers. An entry's parameters follow them.
-pub const SPECIAL_REGISTERS: [&str; 3] = ["%ctaid.x", "%ntid.x", "%tid.x"];
+pub const SPECIAL_REGISTERS: [&str; 4] = ["%ctaid.x", "%ctaid.y", "%ntid.x", "%tid.x"];
 
-type Function = fn([u64; 3]) -> u64;
 /// A base and an offset.
 pub type Address = (Value, u64);
 
@@ -22,141 +29,191 @@ pub enum Action {
         function: Function,
         operands: [Value; 3],
     },
+    /// The first operand where the third is 1, and else the second.
+    Select {
+        to: usize,
+        operands: [Value; 3],
+    },
     Load {
         to: usize,
         from: Address,
         size: u64,
-        coherent: bool,
+        space: Space,
     },
     Store {
         to: Address,
         from: Value,
+        space: Space,
     },
-    /// To the label with that index in the list.
+    /// These registers have just been declared.
+    Forget(Range<usize>),
+    /// To the label with that index in the list. All lanes of a warp must go the same way.
     Branch {
         index: Value,
         labels: Vec<usize>,
     },
+    /// Whether a predicate holds in all lanes.
+    Vote {
+        to: usize,
+        from: usize,
+    },
+    /// From the lane whose number differs in these bits.
+    Shuffle {
+        to: usize,
+        from: usize,
+        bits: usize,
+    },
+    Barrier,
     Return,
 }
 
 pub struct Instruction {
-    pub guard: Option<usize>,
+    /// A predicate, and the value that it must have.
+    pub guard: Option<(usize, u64)>,
     pub action: Action,
 }
 
 pub struct Entry {
     pub n_parameters: usize,
     pub n_registers: usize,
+    pub most_threads: u32,
     pub instructions: Vec<Instruction>,
     /// The instruction after each label.
     pub labels: Vec<usize>,
 }
 
-/// The kinds of an instruction's result and operands, and its function of their bits.
-///
-/// The kinds are `p`redicate, 32-bit `w`ord, 64-bit `u`nsigned, `f`loat, and any 64 `b`its.
-pub fn arithmetic(opcode: &str) -> Option<(&'static str, Function)> {
-    let meaning: (_, Function) = match opcode {
-        "mov.u32" => ("ww", |[a, ..]| a),
-        "mov.u64" | "cvta.to.global.u64" => ("uu", |[a, ..]| a),
-        "mov.f64" => ("ff", |[a, ..]| a),
-        "mov.b64" => ("bb", |[a, ..]| a),
-        "cvt.u64.u32" => ("uw", |[a, ..]| a),
-        "cvt.rn.f64.u64" => ("fu", |[a, ..]| (a as f64).to_bits()),
-        "add.u64" => ("uuu", |[a, b, _]| a.wrapping_add(b)),
-        "sub.u64" => ("uuu", |[a, b, _]| a.wrapping_sub(b)),
-        "div.u64" => ("uuu", |[a, b, _]| a / b),
-        "rem.u64" => ("uuu", |[a, b, _]| a % b),
-        "mad.lo.u64" => ("uuuu", |[a, b, c]| a.wrapping_mul(b).wrapping_add(c)),
-        "mad.wide.u32" => ("uwwu", |[a, b, c]| (a * b).wrapping_add(c)),
-        "and.b64" => ("bbb", |[a, b, _]| a & b),
-        "shl.b64" => ("bbw", |[a, b, _]| a.unbounded_shl(b as u32)),
-        "shr.u64" => ("uuw", |[a, b, _]| a.unbounded_shr(b as u32)),
-        "setp.lt.u64" => ("puu", |[a, b, _]| (a < b).into()),
-        "setp.ge.u64" => ("puu", |[a, b, _]| (a >= b).into()),
-        "setp.ne.u64" => ("puu", |[a, b, _]| (a != b).into()),
-        "setp.lt.f64" => ("pff", |[a, b, _]| (real(a) < real(b)).into()),
-        "setp.le.f64" => ("pff", |[a, b, _]| (real(a) <= real(b)).into()),
-        "setp.eq.f64" => ("pff", |[a, b, _]| (real(a) == real(b)).into()),
-        "selp.f64" => ("fffp", |[a, b, c]| if c == 1 { a } else { b }),
-        "neg.f64" => ("ff", |[a, ..]| bits(-real(a))),
-        "abs.f64" => ("ff", |[a, ..]| bits(real(a).abs())),
-        "sqrt.rn.f64" => ("ff", |[a, ..]| bits(real(a).sqrt())),
-        "add.rn.f64" => ("fff", |[a, b, _]| bits(real(a) + real(b))),
-        "sub.rn.f64" => ("fff", |[a, b, _]| bits(real(a) - real(b))),
-        "mul.rn.f64" => ("fff", |[a, b, _]| bits(real(a) * real(b))),
-        "div.rn.f64" => ("fff", |[a, b, _]| bits(real(a) / real(b))),
-        "fma.rn.f64" => ("ffff", |[a, b, c]| bits(real(a).mul_add(real(b), real(c)))),
-        _ => return None,
-    };
-    Some(meaning)
-}
-
-fn real(bits: u64) -> f64 {
-    f64::from_bits(bits)
-}
-
-/// A program may not rely on the sign or payload of a NaN, so these differ from the CPU's.
-fn bits(real: f64) -> u64 {
-    if real.is_nan() { u64::MAX >> 1 } else { real.to_bits() }
-}
-
 pub struct Launch<'a> {
-    pub blocks: u32,
+    pub blocks: [u32; 2],
     pub threads: u32,
+    pub shared_bytes: u32,
     pub arguments: &'a [u64],
     /// Whether every stored number is slightly off.
     pub miscomputes: bool,
 }
 
+#[derive(Clone)]
+struct Thread {
+    registers: Vec<Option<u64>>,
+    /// None once it has returned.
+    next: Option<usize>,
+    /// A digest of the branches that it has taken.
+    path: u64,
+}
+
 impl Entry {
-    pub fn launch(&self, launch: &Launch, memory: &mut Memory) -> Result<()> {
+    /// Returns the number of instructions that the first lanes of all warps have run.
+    pub fn launch(&self, launch: &Launch, memory: &mut Memory) -> Result<u64> {
         memory.begin_launch();
-        // Each value comes with the thread that set it.
-        let mut registers = vec![(u32::MAX, 0); self.n_registers];
-        (0..launch.blocks * launch.threads).try_for_each(|thread| {
-            let special = [thread / launch.threads, launch.threads, thread % launch.threads];
-            let given = special.map(u64::from).into_iter().chain(launch.arguments.iter().copied());
-            registers.iter_mut().zip(given).for_each(|(to, value)| *to = (thread, value));
-            self.run(launch, thread, &mut registers, memory)
-        })
+        let thread = Thread { registers: vec![None; self.n_registers], next: None, path: 0 };
+        let (mut threads, mut count) = (vec![thread; launch.threads as usize], 0);
+        let [width, height] = launch.blocks;
+        for block in 0..width * height {
+            for (number, thread) in (0..).zip(&mut threads) {
+                let special = [block % width, block / width, launch.threads, number].map(u64::from);
+                let given = special.into_iter().chain(launch.arguments.iter().copied());
+                thread.registers.iter_mut().zip(given).for_each(|(to, value)| *to = Some(value));
+                (thread.next, thread.path) = (Some(0), 0);
+            }
+            memory.begin_block(launch.shared_bytes);
+            for epoch in 0.. {
+                for (first, warp) in (0..).step_by(WARP).zip(threads.chunks_mut(WARP)) {
+                    count +=
+                        self.run_warp(launch, Who { block, epoch, thread: first }, warp, memory)?;
+                }
+                if threads.iter().any(|thread| thread.next != threads[0].next) {
+                    return Err("the threads of a block do not meet at one barrier".into());
+                }
+                if threads[0].next.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(count)
+    }
+
+    /// Up to its next barrier.
+    fn run_warp(
+        &self, launch: &Launch, first: Who, warp: &mut [Thread], memory: &mut Memory,
+    ) -> Result<u64> {
+        let mut count = 0;
+        loop {
+            for (lane, thread) in (0..).zip(&mut *warp) {
+                let who = Who { thread: first.thread + lane, ..first };
+                let own = self.run(launch, who, thread, memory)?;
+                count += if lane == 0 { own } else { 0 };
+            }
+            if warp.iter().any(|own| (own.next, own.path) != (warp[0].next, warp[0].path)) {
+                return Err("the lanes of a warp have parted".into());
+            }
+            let all = |from: usize| warp.iter().map(|own| own.registers[from]).collect::<Vec<_>>();
+            match warp[0].next.map(|next| &self.instructions[next - 1].action) {
+                Some(Action::Vote { .. } | Action::Shuffle { .. }) if warp.len() < WARP => {
+                    return Err("a warp lacks lanes".into());
+                }
+                // An undefined predicate may have any value.
+                Some(&Action::Vote { to, from }) => {
+                    let holds = !all(from).contains(&Some(0));
+                    warp.iter_mut().for_each(|own| own.registers[to] = Some(holds.into()));
+                }
+                Some(&Action::Shuffle { to, from, bits }) => {
+                    let values = all(from);
+                    (0..WARP).for_each(|lane| warp[lane].registers[to] = values[lane ^ bits]);
+                }
+                _ => return Ok(count),
+            }
+        }
     }
 
     fn run(
-        &self, launch: &Launch, thread: u32, registers: &mut [(u32, u64)], memory: &mut Memory,
-    ) -> Result<()> {
-        let mut next = 0;
+        &self, launch: &Launch, who: Who, thread: &mut Thread, memory: &mut Memory,
+    ) -> Result<u64> {
+        let (Some(mut next), registers) = (thread.next.take(), &mut thread.registers) else {
+            return Ok(0);
+        };
+        let mut count = 0;
         while let Some(Instruction { guard, action }) = self.instructions.get(next) {
-            next += 1;
+            (next, count) = (next + 1, count + 1);
             let get = |value| match value {
-                Value::Number(number) => Ok(number),
-                Value::Register(index) if registers[index].0 == thread => Ok(registers[index].1),
-                Value::Register(_) => Err("a register is uninitialised"),
+                Value::Number(number) => Some(number),
+                Value::Register(index) => registers[index],
             };
-            let locate = |(base, offset): Address| get(base).map(|base| base.wrapping_add(offset));
-            if get(guard.map_or(Value::Number(1), Value::Register))? == 0 {
+            let known = |value| get(value).ok_or("an address or a branch is uninitialised");
+            let locate =
+                |(base, offset): Address| known(base).map(|base| base.wrapping_add(offset));
+            if let Some((predicate, wanted)) = *guard
+                && known(Value::Register(predicate))? != wanted
+            {
                 continue;
             }
             match *action {
                 Action::Compute { to, function, operands: [a, b, c] } => {
-                    registers[to] = (thread, function([get(a)?, get(b)?, get(c)?]));
+                    registers[to] = (|| Some(function([get(a)?, get(b)?, get(c)?])))();
                 }
-                Action::Load { to, from, size, coherent } => {
-                    registers[to] = (thread, memory.read(thread, locate(from)?, size, coherent)?);
+                Action::Select { to, operands: [a, b, c] } => {
+                    registers[to] = get(c).and_then(|c| get(if c == 1 { a } else { b }));
                 }
-                Action::Store { to, from } => {
-                    let value = get(from)?;
-                    let wrong = launch.miscomputes.then(|| bits(real(value) * (1.0 + 1e-7)));
-                    memory.write(thread, locate(to)?, wrong.unwrap_or(value))?;
+                Action::Load { to, from, size, space } => {
+                    registers[to] = memory.read(who, locate(from)?, size, space)?;
                 }
+                Action::Store { to, from, space } => {
+                    let wrong = |value| bits(real(value) * (1.0 + 1e-7));
+                    let value = if launch.miscomputes { get(from).map(wrong) } else { get(from) };
+                    memory.write(who, locate(to)?, value, space)?;
+                }
+                Action::Forget(ref range) => registers[range.clone()].fill(None),
                 Action::Branch { index, ref labels } => {
-                    let label = labels.get(get(index)? as usize).ok_or("a branch has no target")?;
+                    let label =
+                        labels.get(known(index)? as usize).ok_or("a branch has no target")?;
+                    thread.path = thread.path.wrapping_mul(1_000_003).wrapping_add(next as u64);
                     next = self.labels[*label];
+                }
+                Action::Vote { .. } | Action::Shuffle { .. } | Action::Barrier => {
+                    thread.next = Some(next);
+                    break;
                 }
                 Action::Return => break,
             }
         }
-        Ok(())
+        Ok(count)
     }
 }

@@ -2,22 +2,41 @@
 
 use crate::Result;
 
-/// Who has read or written a cell in the current launch.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Use {
-    #[default]
-    Nobody,
-    Read(u32),
-    /// Read by several threads, or through the cache that never sees a write.
+/// The generic address of a block's shared memory. Within its own state space that starts at zero.
+pub const SHARED_WINDOW: u64 = 1 << 59;
+/// In place of a block or a thread, stands for several.
+const SEVERAL: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Space {
+    Generic,
+    Global,
+    /// Global, through the cache that never sees a write.
     ReadOnly,
-    Written(u32),
+    Shared,
+}
+
+/// A thread, after `epoch` barriers of its block.
+#[derive(Clone, Copy, Default)]
+pub struct Who {
+    pub block: u32,
+    pub epoch: u32,
+    pub thread: u32,
+}
+
+impl Who {
+    fn comes_before(self, other: Self) -> bool {
+        self.block == other.block && (self.epoch < other.epoch || self.thread == other.thread)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Cell {
     value: Option<u64>,
+    /// The launch in which it was last read or written.
     launch: u32,
-    used: Use,
+    reader: Option<Who>,
+    writer: Option<Who>,
 }
 
 struct Allocation {
@@ -65,7 +84,14 @@ impl Memory {
         self.launch += 1;
     }
 
-    fn cell(&mut self, address: u64, size: u64, to_write: bool) -> Result<&mut Cell> {
+    /// Each block has fresh shared memory.
+    pub fn begin_block(&mut self, shared_bytes: u32) {
+        self.allocations.retain(|allocation| allocation.start != SHARED_WINDOW);
+        self.insert(SHARED_WINDOW, 8, &vec![None; shared_bytes as usize / 8], true);
+    }
+
+    fn cell(&mut self, address: u64, size: u64, space: Space, to_write: bool) -> Result<&mut Cell> {
+        let address = address.wrapping_add(if space == Space::Shared { SHARED_WINDOW } else { 0 });
         let outside = || format!("{address:#x} is outside all allocations");
         let after = self.allocations.partition_point(|allocation| allocation.start <= address);
         let allocation = &mut self.allocations[after.checked_sub(1).ok_or_else(outside)?];
@@ -75,33 +101,46 @@ impl Memory {
         if size != allocation.size || offset & (size - 1) != 0 {
             return Err(format!("{address:#x} is misaligned"));
         }
+        if space != Space::Generic
+            && (space == Space::Shared) != (allocation.start == SHARED_WINDOW)
+        {
+            return Err(format!("{address:#x} is in another state space"));
+        }
         if to_write && !allocation.is_writable {
             return Err(format!("{address:#x} is part of an input"));
         }
         if cell.launch != self.launch {
-            (cell.launch, cell.used) = (self.launch, Use::Nobody);
+            (cell.launch, cell.reader, cell.writer) = (self.launch, None, None);
         }
         Ok(cell)
     }
 
-    pub fn read(&mut self, thread: u32, address: u64, size: u64, coherent: bool) -> Result<u64> {
-        let cell = self.cell(address, size, false)?;
-        cell.used = match cell.used {
-            Use::Written(writer) if writer == thread && coherent => cell.used,
-            Use::Written(_) => return Err(format!("a read of {address:#x} races with a write")),
-            Use::Nobody if coherent => Use::Read(thread),
-            Use::Read(reader) if reader == thread && coherent => cell.used,
-            _ => Use::ReadOnly,
-        };
-        cell.value.ok_or_else(|| format!("{address:#x} is uninitialised"))
+    pub fn read(
+        &mut self, mut who: Who, address: u64, size: u64, space: Space,
+    ) -> Result<Option<u64>> {
+        let cell = self.cell(address, size, space, false)?;
+        if space == Space::ReadOnly {
+            who.block = SEVERAL;
+        }
+        if cell.writer.is_some_and(|writer| !writer.comes_before(who)) {
+            return Err(format!("a read of {address:#x} races with a write"));
+        }
+        cell.reader = Some(match cell.reader {
+            Some(other) if other.block != who.block => Who { block: SEVERAL, ..who },
+            Some(other) if !other.comes_before(who) => Who { thread: SEVERAL, ..who },
+            _ => who,
+        });
+        Ok(cell.value)
     }
 
-    pub fn write(&mut self, thread: u32, address: u64, value: u64) -> Result<()> {
-        let cell = self.cell(address, 8, true)?;
-        if ![Use::Nobody, Use::Read(thread), Use::Written(thread)].contains(&cell.used) {
+    pub fn write(
+        &mut self, who: Who, address: u64, value: Option<u64>, space: Space,
+    ) -> Result<()> {
+        let cell = self.cell(address, 8, space, true)?;
+        if ![cell.reader, cell.writer].iter().flatten().all(|other| other.comes_before(who)) {
             return Err(format!("a write to {address:#x} races with another access"));
         }
-        (cell.value, cell.used) = (Some(value), Use::Written(thread));
+        (cell.value, cell.writer) = (value, Some(who));
         Ok(())
     }
 }
