@@ -160,7 +160,14 @@ impl Kernel for Recorded {
     }
 
     fn row<T: Real>(&self, work: &mut Work<T>, inputs: &[T], outputs: &mut [T]) {
-        work.registers.run(&self.plan, &work.table, 1, inputs, outputs, &mut work.sums);
+        work.registers.run(
+            &self.plan,
+            &work.table,
+            1,
+            [inputs, &[]],
+            [outputs, &mut []],
+            &mut work.sums,
+        );
     }
 
     fn drain<T: Real>(&self, work: &mut Work<T>, sums: &mut [T]) {

@@ -8,7 +8,7 @@ use crate::kalman::cholesky::complete;
 use crate::kalman::predict::{Form, Predictor, Room, Tracks};
 use crate::kalman::smoother::Smoother;
 use crate::kalman::update::BeliefBar;
-use crate::kalman::{Belief, BeliefMut, Origin, OriginBar, linear, unscented};
+use crate::kalman::{Belief, BeliefMut, Origin, OriginBar, Wanted, linear, unscented};
 use crate::memory::filled;
 use crate::real::{Real, enter, sized};
 
@@ -60,9 +60,17 @@ pub fn layout(model: &Model, period: usize) -> Vec<Value> {
     }
 }
 
+fn wanted(model: &Model) -> Wanted {
+    let own = |period: &Period| {
+        let mut values = period.anchoring_scaling_factors.iter().chain(&period.anchoring_constants);
+        values.any(|value| matches!(value, Value::Param(_)))
+    };
+    if model.periods.iter().any(own) { Wanted::Anchoring } else { Wanted::Dynamics }
+}
+
 pub struct Predicts<T: Real> {
     n: usize,
-    adjoint: bool,
+    wanted: Wanted,
     /// One for each period but the last.
     predictors: Vec<Predictor<T>>,
     /// One for each component and predictor, or just one if nothing runs backward.
@@ -75,16 +83,18 @@ pub struct Predicts<T: Real> {
 }
 
 impl<T: Real> Predicts<T> {
-    pub fn new(zero: T, Prepared { sizes, form, layouts, .. }: &Prepared, adjoint: bool) -> Self {
-        let n = sizes.n_latent;
+    pub fn new(
+        zero: T, Prepared { model, sizes, form, layouts, .. }: &Prepared, adjoint: bool,
+    ) -> Self {
+        let (n, wanted) = (sizes.n_latent, if adjoint { wanted(model) } else { Wanted::Nothing });
         let (count, width) =
             if adjoint { (sizes.n_mixtures * layouts.len(), n) } else { (1, 2 * n) };
         Self {
             n,
-            adjoint,
+            wanted,
             predictors: Vec::new(),
-            tracks: (0..count).map(|_| Tracks::new(zero, form, width)).collect(),
-            room: Room::new(zero, form, adjoint),
+            tracks: (0..count).map(|_| Tracks::new(zero, form, width, wanted)).collect(),
+            room: Room::new(zero, form, wanted),
             predicted_bar: BeliefBar::new(zero, n),
             covariance_bar: filled(zero, n * n),
             params_bar: filled(zero, layouts.first().map_or(0, Vec::len)),
@@ -95,13 +105,17 @@ impl<T: Real> Predicts<T> {
         self.predictors.clear();
         for layout in &prepared.layouts {
             let own = read_all(zero, params, layout);
-            self.predictors.push(Predictor::new(zero, &prepared.form, &own, self.adjoint));
+            self.predictors.push(Predictor::new(zero, &prepared.form, &own, self.wanted));
         }
     }
 
     #[inline(always)]
     fn tracks_of(&self, at: Place) -> usize {
-        if self.adjoint { at.component * self.predictors.len() + at.period } else { 0 }
+        if self.wanted > Wanted::Nothing {
+            at.component * self.predictors.len() + at.period
+        } else {
+            0
+        }
     }
 
     /// Moves a component on from a period.
@@ -109,7 +123,7 @@ impl<T: Real> Predicts<T> {
     pub fn forward(&mut self, at: Place, origin: Origin<T>, predicted: BeliefMut<T>) {
         origin.belief.state[0].begin_stretch();
         let (index, predictor) = (self.tracks_of(at), &self.predictors[at.period]);
-        predictor.forward::<false>(
+        predictor.forward::<true>(
             self.n,
             origin,
             predicted,
@@ -158,7 +172,7 @@ impl<T: Real> Predicts<T> {
         std::mem::swap(&mut self.predicted_bar, bar);
         let (predictor, given) = (&mut self.predictors[at.period], self.predicted_bar.view());
         let origin_bar = OriginBar { belief: bar.view_mut(), observed: &mut [], sds: &mut [] };
-        predictor.backward::<false>(n, origin, (&[], given), tracks, &mut self.room, origin_bar);
+        predictor.backward::<true>(n, origin, (&[], given), tracks, &mut self.room, origin_bar);
         // Sigma points read the rows of R, and not only RᵀR.
         if let Predictor::Unscented(_) = predictor {
             let r = origin.belief.upper_chol;

@@ -15,6 +15,7 @@ pub mod linear;
 pub mod mixture;
 pub mod moments;
 pub mod predict;
+pub mod quadratic;
 pub mod sigma_points;
 mod sizes;
 pub mod smoother;
@@ -91,6 +92,18 @@ pub struct OriginBar<'a, T> {
     pub belief: BeliefMut<'a, T>,
     pub observed: &'a mut [T],
     pub sds: &'a mut [T],
+}
+
+/// Which of a predict's parameters get cotangents. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Wanted {
+    /// Nothing runs backward.
+    Nothing,
+    /// The transition's, and the shocks.
+    Dynamics,
+    Anchoring,
+    /// The sigma points' scale and weights too.
+    All,
 }
 
 /// The rows of a predict's anchoring arrays: for the period that it leaves, and for the next.

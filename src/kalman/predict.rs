@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::linear::{self, Linear};
 use super::smoother::Sigma;
 use super::triangularize::{Stack, StackBar};
-use super::unscented::{self, Points, TransitionParams, Unscented};
-use super::{Belief, BeliefMut, Origin, OriginBar, Sizes};
-use crate::memory::filled;
+use super::unscented::{self, Points, Trail, TransitionParams, Unscented};
+use super::{Belief, BeliefMut, Origin, OriginBar, Sizes, Wanted};
 use crate::operands::Operand;
 use crate::real::{Real, enter, sized};
 use crate::transition::Transition;
@@ -67,8 +66,7 @@ pub enum Predictor<T: Real> {
 /// What a predict leaves for its adjoint.
 pub struct Tracks<T> {
     pub stack: Stack<T>,
-    /// The transition's values at the sigma points.
-    values: Vec<T>,
+    trail: Option<Trail<T>>,
 }
 
 /// Scratch memory, which any number of predicts of one form can share.
@@ -79,33 +77,44 @@ pub struct Room<T> {
 
 impl<T: Real> Tracks<T> {
     /// The stack has `width` columns, of which the predict fills the first n.
-    pub fn new(zero: T, form: &Form, width: usize) -> Self {
-        let n_values = match form {
-            Form::Linear(_) => 0,
-            Form::Unscented(sizes, _) => sizes.n_latent * sizes.n_points(),
+    pub fn new(zero: T, form: &Form, width: usize, wanted: Wanted) -> Self {
+        let trail = match form {
+            Form::Linear(_) => None,
+            Form::Unscented(sizes, transition) => {
+                Some(Trail::new(zero, *sizes, transition, wanted))
+            }
         };
-        Self { stack: Stack::new(zero, form.height(), width), values: filled(zero, n_values) }
+        Self { stack: Stack::new(zero, form.height(), width), trail }
+    }
+
+    /// The number of rows that the last predict gave A.
+    #[inline(always)]
+    fn height(&self, n: usize, origin: Origin<T>) -> usize {
+        match self.trail {
+            Some(Trail { is_short: false, .. }) => 2 * origin.n_pairs(n) + 1,
+            _ => origin.n_pairs(n),
+        }
     }
 }
 
 impl<T: Real> Room<T> {
-    pub fn new(zero: T, form: &Form, adjoint: bool) -> Self {
+    pub fn new(zero: T, form: &Form, wanted: Wanted) -> Self {
         let points = match form {
             Form::Linear(_) => None,
             Form::Unscented(sizes, transition) => {
-                Some(Points::new(zero, *sizes, transition, adjoint))
+                Some(Points::new(zero, *sizes, transition, wanted))
             }
         };
         Self { points, stack_bar: StackBar::new(zero, form.height(), form.sizes().n_latent) }
     }
 }
 
-const HAS_POINTS: &str = "the room is of the predict's form";
+const IS_UNSCENTED: &str = "the room and the tracks are of the predict's form";
 
 /// Unrolls `$body` for small n, in the usual case that no observed factor is uncertain.
 macro_rules! unrolled {
-    ($alone:ident, $n:ident, $origin:ident, $body:expr) => {
-        if const { $alone } && !$origin.uncertain.is_empty() {
+    ($triangular:ident, $n:ident, $origin:ident, $body:expr) => {
+        if const { !$triangular } && !$origin.uncertain.is_empty() {
             enter!($origin.belief.state[0], $body)
         } else {
             sized!($origin.belief.state[0], $n, {
@@ -116,77 +125,82 @@ macro_rules! unrolled {
     };
 }
 
-/// A predict that is called `ALONE` takes any R, and differentiates everything. Within the filter
-/// R is triangular, no observed factor is uncertain, and the sigma weights are fixed.
+/// With `TRIANGULAR`, as in the filter, R is zero below its diagonal and no observed factor is
+/// uncertain. R̄ is full in either case.
 impl<T: Real> Predictor<T> {
-    pub fn new(zero: T, form: &Form, params: &[T::Shared], adjoint: bool) -> Self {
+    pub fn new(zero: T, form: &Form, params: &[T::Shared], wanted: Wanted) -> Self {
         match form {
-            Form::Linear(form) => Self::Linear(Linear::new(zero, form, params, adjoint)),
+            Form::Linear(form) => {
+                Self::Linear(Linear::new(zero, form, params, wanted > Wanted::Nothing))
+            }
             Form::Unscented(sizes, transition) => {
-                Self::Unscented(Unscented::new(zero, *sizes, transition, params, adjoint))
+                Self::Unscented(Unscented::new(zero, *sizes, transition, params, wanted))
             }
         }
     }
 
-    /// The predicted mean and the stack, and what else a smoother needs to know.
+    /// The predicted mean and the full stack, and what else a smoother needs to know.
     #[inline(always)]
     pub fn stack(
         &self, n: usize, origin: Origin<T>, mean: &mut [T], tracks: &mut Tracks<T>,
         room: &mut Room<T>,
     ) -> Option<Sigma<'_, T>> {
-        let Tracks { stack, values } = tracks;
+        let Tracks { stack, trail } = tracks;
         match self {
             Self::Linear(linear) => {
                 linear.stack(n, origin, true, mean, stack);
                 None
             }
             Self::Unscented(unscented) => {
-                let points = room.points.as_mut().expect(HAS_POINTS);
-                unscented.stack(n, origin, points, values, mean, stack);
+                let own = room.points.as_mut().zip(trail.as_mut()).expect(IS_UNSCENTED);
+                unscented.stack::<true>(n, origin, own, false, mean, stack);
                 Some((unscented.sigma_points.lambda, &unscented.moments))
             }
         }
     }
 
     #[inline(never)]
-    pub fn forward<const ALONE: bool>(
+    pub fn forward<const TRIANGULAR: bool>(
         &self, n: usize, origin: Origin<T>, predicted: BeliefMut<T>, tracks: &mut Tracks<T>,
         room: &mut Room<T>,
     ) {
-        let (Tracks { stack, values }, BeliefMut { state, upper_chol }) = (tracks, predicted);
+        let (Tracks { stack, trail }, BeliefMut { state, upper_chol }) = (&mut *tracks, predicted);
         match self {
-            Self::Linear(linear) => unrolled!(ALONE, n, origin, {
-                linear.stack(n, origin, !ALONE, state, stack);
-                stack.triangularize(n + origin.uncertain.len(), n, upper_chol);
-            }),
-            Self::Unscented(unscented) => unrolled!(ALONE, n, origin, {
-                let points = room.points.as_mut().expect(HAS_POINTS);
-                unscented.stack(n, origin, points, values, state, stack);
-                stack.triangularize(origin.n_points(n), n, upper_chol);
+            Self::Linear(linear) => {
+                unrolled!(TRIANGULAR, n, origin, linear.stack(n, origin, TRIANGULAR, state, stack))
+            }
+            Self::Unscented(unscented) => unrolled!(TRIANGULAR, n, origin, {
+                let own = room.points.as_mut().zip(trail.as_mut()).expect(IS_UNSCENTED);
+                unscented.stack::<TRIANGULAR>(n, origin, own, true, state, stack);
             }),
         }
+        tracks.stack.factor(tracks.height(n, origin), n, upper_chol);
     }
 
     /// [`Predictor::forward`] in reverse. The R̄ of `predicted_bar` must be
-    /// [complete](super::cholesky). `mean` is the predicted one, and is only read `ALONE`.
+    /// [complete](super::cholesky). `mean` is the predicted one, or empty unless all is wanted.
     #[inline(never)]
-    pub fn backward<const ALONE: bool>(
+    pub fn backward<const TRIANGULAR: bool>(
         &mut self, n: usize, origin: Origin<T>, (mean, predicted_bar): (&[T], Belief<T>),
         tracks: &Tracks<T>, room: &mut Room<T>, bar: OriginBar<T>,
     ) {
-        let (Tracks { stack, values }, Room { points, stack_bar }) = (tracks, room);
+        let Room { points, stack_bar } = room;
         let Belief { state: mean_bar, upper_chol: r_bar } = predicted_bar;
+        tracks.stack.factor_adjoint(tracks.height(n, origin), n, r_bar, stack_bar);
         match self {
-            Self::Linear(linear) => unrolled!(ALONE, n, origin, {
-                stack.adjoint(n + origin.uncertain.len(), n, r_bar, stack_bar);
-                linear.stack_adjoint(n, origin, !ALONE, mean_bar, stack_bar, bar);
+            Self::Linear(linear) => unrolled!(TRIANGULAR, n, origin, {
+                linear.stack_adjoint(n, origin, TRIANGULAR, mean_bar, stack_bar, bar);
             }),
-            Self::Unscented(unscented) => unrolled!(ALONE, n, origin, {
-                let (p, points) = (origin.n_points(n), points.as_mut().expect(HAS_POINTS));
-                stack.adjoint(p, n, r_bar, stack_bar);
-                let mean = ALONE.then_some(mean);
-                unscented.moments_adjoint((n, p), values, mean, mean_bar, stack_bar, points);
-                unscented.transform_adjoint(n, origin, points, bar);
+            Self::Unscented(unscented) => unrolled!(TRIANGULAR, n, origin, {
+                let own = points.as_mut().zip(tracks.trail.as_ref()).expect(IS_UNSCENTED);
+                unscented.stack_adjoint::<TRIANGULAR>(
+                    n,
+                    origin,
+                    own,
+                    (mean, mean_bar),
+                    stack_bar,
+                    bar,
+                );
             }),
         }
     }

@@ -5,15 +5,81 @@
 //! An uncertain observed factor counts as one more row of R, which holds its sd.
 
 use super::unscented::Params;
-use super::{IN, Origin, OriginBar, Sizes, drained};
-use crate::matrix::{Columns, matrix, matrix_mut};
+use super::{IN, Origin, OriginBar, Sizes, Wanted, drained};
+use crate::matrix::{Columns, matrix, matrix_mut, sum};
 use crate::memory::filled;
 use crate::real::Real;
 
 impl<T> Origin<'_, T> {
+    /// The number of pairs of points.
     #[inline(always)]
-    pub fn n_points(&self, n: usize) -> usize {
-        2 * (n + self.uncertain.len()) + 1
+    pub fn n_pairs(&self, n: usize) -> usize {
+        n + self.uncertain.len()
+    }
+}
+
+/// The points as their centre, plus and minus offsets; or the cotangents of those.
+pub struct Anchored<T> {
+    /// Of all factors.
+    pub centres: Vec<T>,
+    /// `λ R ⊙ s_in`, column by column. Then one for each uncertain factor.
+    pub offsets: Vec<T>,
+}
+
+impl<T: Real> Anchored<T> {
+    pub fn new(zero: T, sizes @ Sizes { n_latent: n, .. }: Sizes) -> Self {
+        Self {
+            centres: filled(zero, sizes.n_all()),
+            offsets: filled(zero, n * n + sizes.n_uncertain),
+        }
+    }
+
+    /// Writes these factors at all points, one factor after the other.
+    #[inline(always)]
+    pub fn place(&self, n: usize, uncertain: &[usize], factors: &[usize], points: &mut [T]) {
+        let half = n + uncertain.len();
+        for (&j, points) in factors.iter().zip(points.chunks_exact_mut(2 * half + 1)) {
+            let centre = self.centres[j];
+            points[0] = centre;
+            for i in 0..half {
+                (points[1 + i], points[1 + half + i]) = match Self::position(n, uncertain, i, j) {
+                    Some(at) => (centre + self.offsets[at], centre - self.offsets[at]),
+                    None => (centre, centre),
+                };
+            }
+        }
+    }
+
+    /// Of factor j's offset in pair i, if it has one.
+    #[inline(always)]
+    fn position(n: usize, uncertain: &[usize], i: usize, j: usize) -> Option<usize> {
+        match i.checked_sub(n) {
+            None => (j < n).then_some(j * n + i),
+            Some(q) => (n + uncertain[q] == j).then_some(n * n + q),
+        }
+    }
+
+    /// [`Anchored::place`] in reverse, which adds to these cotangents.
+    #[inline(always)]
+    pub fn gather(&mut self, n: usize, uncertain: &[usize], factors: &[usize], points_bar: &[T]) {
+        let half = n + uncertain.len();
+        for (&j, points_bar) in factors.iter().zip(points_bar.chunks_exact(2 * half + 1)) {
+            let mut total = self.centres[j] + points_bar[0];
+            for i in 0..half {
+                let (plus, minus) = (points_bar[1 + i], points_bar[1 + half + i]);
+                total += plus + minus;
+                if let Some(at) = Self::position(n, uncertain, i, j) {
+                    self.offsets[at] += plus - minus;
+                }
+            }
+            self.centres[j] = total;
+        }
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self, zero: T) {
+        self.centres.fill(zero);
+        self.offsets.fill(zero);
     }
 }
 
@@ -21,49 +87,45 @@ pub struct SigmaPoints<T: Real> {
     pub lambda: T::Shared,
     scales: Vec<T::Shared>,
     constants: Vec<T::Shared>,
+    wanted: Wanted,
     lambda_bar: T,
     scales_bar: Vec<T>,
     constants_bar: Vec<T>,
 }
 
 impl<T: Real> SigmaPoints<T> {
-    pub fn new(zero: T, sizes: Sizes, params: Params<&[T::Shared]>) -> Self {
+    pub fn new(zero: T, sizes: Sizes, params: Params<&[T::Shared]>, wanted: Wanted) -> Self {
         let n_all = sizes.n_all();
+        let n_sums = if wanted >= Wanted::Anchoring { n_all } else { 0 };
         Self {
             lambda: params.sigma_scaling_factor[0],
             scales: params.anchoring_scaling_factors[IN * n_all..][..n_all].to_vec(),
             constants: params.anchoring_constants[IN * n_all..][..n_all].to_vec(),
+            wanted,
             lambda_bar: zero,
-            scales_bar: filled(zero, n_all),
-            constants_bar: filled(zero, n_all),
+            scales_bar: filled(zero, n_sums),
+            constants_bar: filled(zero, n_sums),
         }
     }
 
-    /// Writes the points, factor by factor.
     #[inline(always)]
-    pub fn forward(&self, n: usize, origin: Origin<T>, points: &mut [T]) {
+    pub fn forward(&self, n: usize, origin: Origin<T>, at: &mut Anchored<T>) {
         let (x, r) = (&origin.belief.state[..n], matrix(n, n, origin.belief.upper_chol));
-        let (p, half) = (origin.n_points(n), origin.n_points(n) / 2);
-        let (latent, observed) = points.split_at_mut(p * n);
-        let mut points = Columns::new_mut(p, n, latent);
+        let (centres, observed) = at.centres.split_at_mut(n);
+        let (offsets, uncertain) = at.offsets.split_at_mut(n * n);
+        let mut offsets = Columns::new_mut(n, n, offsets);
         for j in 0..n {
-            let (centre, reach) = (self.anchor(j, x[j]), self.reach(j, x[j]));
-            points[(0, j)] = centre;
+            let reach = self.reach(j, x[j]);
+            centres[j] = self.anchor(j, x[j]);
             for i in 0..n {
-                points[(1 + i, j)] = r[(i, j)].mul_add(reach, centre);
-                points[(1 + half + i, j)] = r[(i, j)].mul_add(-reach, centre);
-            }
-            for i in n..half {
-                (points[(1 + i, j)], points[(1 + half + i, j)]) = (centre, centre);
+                offsets[(i, j)] = r[(i, j)] * reach;
             }
         }
         for (k, &value) in origin.observed.iter().enumerate() {
-            observed[k * p..][..p].fill(self.anchor(n + k, value));
+            observed[k] = self.anchor(n + k, value);
         }
-        let mut points = Columns::new_mut(p, origin.observed.len(), observed);
         for (q, (&k, &sd)) in origin.uncertain.iter().zip(origin.sds).enumerate() {
-            points[(1 + n + q, k)] += sd * self.reach(n + k, sd);
-            points[(1 + half + n + q, k)] -= sd * self.reach(n + k, sd);
+            uncertain[q] = sd * self.reach(n + k, sd);
         }
     }
 
@@ -78,16 +140,13 @@ impl<T: Real> SigmaPoints<T> {
         any.spread(self.lambda * self.scales[j])
     }
 
-    /// The cotangent of a value that is anchored into every point of a column.
     #[inline(always)]
-    fn anchor_adjoint(&mut self, j: usize, value: T, column_bar: &[T]) -> T {
-        let mut total = column_bar[0];
-        for &bar in &column_bar[1..] {
-            total += bar;
+    fn anchor_adjoint(&mut self, j: usize, value: T, bar: T) -> T {
+        if self.wanted >= Wanted::Anchoring {
+            self.constants_bar[j] += bar;
+            self.scales_bar[j] = bar.mul_add(value, self.scales_bar[j]);
         }
-        self.constants_bar[j] += total;
-        self.scales_bar[j] = total.mul_add(value, self.scales_bar[j]);
-        total * value.spread(self.scales[j])
+        bar * value.spread(self.scales[j])
     }
 
     #[inline(always)]
@@ -97,41 +156,40 @@ impl<T: Real> SigmaPoints<T> {
     }
 
     #[inline(always)]
-    pub fn backward(&mut self, n: usize, origin: Origin<T>, points_bar: &[T], bar: OriginBar<T>) {
+    pub fn backward(
+        &mut self, n: usize, origin: Origin<T>, given: &Anchored<T>, bar: OriginBar<T>,
+    ) {
         let (x, r) = (&origin.belief.state[..n], matrix(n, n, origin.belief.upper_chol));
-        let (p, half) = (origin.n_points(n), origin.n_points(n) / 2);
         let mut r_bar = matrix_mut(n, n, bar.belief.upper_chol);
+        let offsets_bar = Columns::new(n, n, &given.offsets);
         for j in 0..n {
-            let (column_bar, reach) = (&points_bar[j * p..][..p], self.reach(j, x[j]));
-            bar.belief.state[j] = self.anchor_adjoint(j, x[j], column_bar);
-            let mut reach_bar = x[j].constant(0.0);
+            let reach = self.reach(j, x[j]);
+            bar.belief.state[j] = self.anchor_adjoint(j, x[j], given.centres[j]);
             for i in 0..n {
-                let difference = column_bar[1 + i] - column_bar[1 + half + i];
-                r_bar[(i, j)] = difference * reach;
-                reach_bar = difference.mul_add(r[(i, j)], reach_bar);
+                r_bar[(i, j)] = offsets_bar[(i, j)] * reach;
             }
-            self.reach_adjoint(j, reach_bar);
+            if self.wanted >= Wanted::Anchoring {
+                self.reach_adjoint(j, sum!(i in 0..n => offsets_bar[(i, j)], r[(i, j)]));
+            }
         }
         for (k, bar) in bar.observed.iter_mut().enumerate() {
-            *bar += self.anchor_adjoint(n + k, origin.observed[k], &points_bar[(n + k) * p..][..p]);
+            *bar += self.anchor_adjoint(n + k, origin.observed[k], given.centres[n + k]);
         }
         for (q, bar) in bar.sds.iter_mut().enumerate() {
-            let (j, sd) = (n + origin.uncertain[q], origin.sds[q]);
-            let column_bar = &points_bar[j * p..][..p];
-            let difference = column_bar[1 + n + q] - column_bar[1 + half + n + q];
-            *bar += difference * self.reach(j, sd);
-            self.reach_adjoint(j, difference * sd);
+            let (j, sd, own) = (n + origin.uncertain[q], origin.sds[q], given.offsets[n * n + q]);
+            *bar += own * self.reach(j, sd);
+            self.reach_adjoint(j, own * sd);
         }
     }
 
-    /// Writes only the entries that this step reads.
+    /// Writes only the entries that this step reads, and that are wanted.
     #[inline(always)]
     pub fn drain(&mut self, bar: &mut Params<&mut [T]>) {
         let n_all = self.scales.len();
         let mut scales_bar = matrix_mut(2, n_all, bar.anchoring_scaling_factors);
         let mut constants_bar = matrix_mut(2, n_all, bar.anchoring_constants);
         bar.sigma_scaling_factor[0] = drained(&mut self.lambda_bar);
-        for j in 0..n_all {
+        for j in 0..self.scales_bar.len() {
             scales_bar[(IN, j)] = drained(&mut self.scales_bar[j]);
             constants_bar[(IN, j)] = drained(&mut self.constants_bar[j]);
         }

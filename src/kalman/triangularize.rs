@@ -15,7 +15,7 @@ use super::cholesky::complete;
 use super::column_size;
 use crate::matrix::Columns;
 use crate::memory::filled;
-use crate::real::{Real, dot};
+use crate::real::{Real, dot, enter, sized};
 
 /// What is left of a column counts as zero below this share of the values it came from.
 pub const ROUNDING: f64 = 8.0 * f64::EPSILON;
@@ -25,6 +25,12 @@ pub const ROUNDING: f64 = 8.0 * f64::EPSILON;
 pub fn unit_scale<T: Real>(size: T) -> T {
     let (limit, is_zero) = (size.constant(1000.0), size.equals(size.constant(0.0)));
     (-size.exponent().larger(-limit)).larger(-limit).only_if(!is_zero).power_of_two()
+}
+
+/// Whether the squares and higher powers of such numbers may leave the range of floats.
+#[inline(always)]
+pub fn is_extreme<T: Real>(size: T) -> T::Mask {
+    size.less(size.constant(1e-60)) | size.constant(1e60).less(size)
 }
 
 pub struct Stack<T> {
@@ -58,6 +64,25 @@ impl<T: Real> StackBar<T> {
     pub fn new(zero: T, p: usize, n: usize) -> Self {
         Self { columns: filled(zero, p * n), diagonal: filled(zero, n) }
     }
+}
+
+/// Unrolls `$body` for the heights that the predicts have.
+macro_rules! usual_heights {
+    ($any:expr, $p:ident, $n:ident, $body:expr) => {
+        if const { !T::TUNED || T::HAS_DERIVATIVE } || ($p != $n && $p != 2 * $n + 1) {
+            enter!($any, $body)
+        } else if $p == $n {
+            sized!($any, $n, {
+                let $p = $n;
+                $body
+            })
+        } else {
+            sized!($any, $n, {
+                let $p = 2 * $n + 1;
+                $body
+            })
+        }
+    };
 }
 
 impl<T: Real> Stack<T> {
@@ -108,7 +133,7 @@ impl<T: Real> Stack<T> {
         let mut extreme = one.less(zero);
         for j in 0..n {
             self.sizes[j] = self.sizes[j].larger(self.diagonal[j].abs());
-            extreme = extreme | self.sizes[j].less(one * 1e-60) | (one * 1e60).less(self.sizes[j]);
+            extreme = extreme | is_extreme(self.sizes[j]);
         }
         self.rescaled = T::any(extreme);
         if self.rescaled {
@@ -131,10 +156,22 @@ impl<T: Real> Stack<T> {
         }
     }
 
+    /// [`Stack::triangularize`], in code that all predicts share.
+    #[inline(never)]
+    pub fn factor(&mut self, p: usize, n: usize, upper: &mut [T]) {
+        usual_heights!(upper[0], p, n, self.triangularize(p, n, upper))
+    }
+
+    /// [`Stack::adjoint`], likewise.
+    #[inline(never)]
+    pub fn factor_adjoint(&self, p: usize, n: usize, upper_bar: &[T], bar: &mut StackBar<T>) {
+        usual_heights!(upper_bar[0], p, n, self.adjoint(p, n, upper_bar, bar))
+    }
+
     /// Brings each column near 1, so that no square overflows.
     #[inline(never)]
     fn rescale(&mut self, p: usize, n: usize) {
-        crate::real::enter!(
+        enter!(
             self.sizes[0],
             for j in 0..n {
                 let scale = unit_scale(self.sizes[j]);
@@ -151,7 +188,7 @@ impl<T: Real> Stack<T> {
     /// Multiplies each column of an (n, n) matrix by its scale, or divides by it.
     #[inline(never)]
     fn scale_columns(&self, n: usize, matrix: &mut [T], divide: bool) {
-        crate::real::enter!(
+        enter!(
             self.scales[0],
             for j in 0..n {
                 let factor = if divide { self.scales[j].recip() } else { self.scales[j] };

@@ -220,6 +220,21 @@ macro_rules! sized {
 }
 pub(crate) use sized;
 
+/// Declares `$name` as `$length` copies of `$value`. Within [`sized!`] a short one lives in the
+/// processor's registers, which memory behind a pointer cannot. A long one uses `$room`.
+macro_rules! scratch {
+    ($name:ident = [$value:expr; $length:expr] or $room:expr) => {
+        let mut local = [$value; 8];
+        let $name = if $length <= local.len() {
+            &mut local[..$length]
+        } else {
+            $room[..$length].fill($value);
+            &mut $room[..$length]
+        };
+    };
+}
+pub(crate) use scratch;
+
 #[inline(always)]
 pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize) -> R) -> R {
     // Second derivatives do three times the work in each loop, and gain little.

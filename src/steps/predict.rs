@@ -8,7 +8,7 @@ use crate::error::{Result, require};
 use crate::kalman::mixture::Mixture;
 use crate::kalman::predict::{Form, Predictor, Room, Tracks};
 use crate::kalman::triangularize::Stack;
-use crate::kalman::{Belief, BeliefMut, Origin, OriginBar, Sizes};
+use crate::kalman::{Belief, BeliefMut, Origin, OriginBar, Sizes, Wanted};
 use crate::memory::filled;
 use crate::operands::operands;
 use crate::real::{Real, enter, sized};
@@ -141,6 +141,53 @@ pub struct Work<T: Real> {
     predicted: Predicted<T>,
 }
 
+fn are_triangular<T: Real>(n: usize, upper_chols: &[T]) -> bool {
+    sized!(upper_chols[0], n, {
+        let zero = upper_chols[0].constant(0.0);
+        let mut all = zero.equals(zero);
+        for r in upper_chols.chunks_exact(n * n) {
+            for i in 1..n {
+                for j in 0..i {
+                    all = all & r[i * n + j].equals(zero);
+                }
+            }
+        }
+        !T::any(!all)
+    })
+}
+
+impl Predict {
+    fn predict<T: Real, const TRIANGULAR: bool>(
+        &self, work: &mut Work<T>, mut inputs: &[T], mut outputs: &mut [T],
+    ) {
+        let Work { predictor, tracks, room, sds, predicted } = work;
+        let (sizes @ Sizes { n_mixtures, n_latent: n, .. }, any) = (self.form.sizes(), inputs[0]);
+        enter!(any, {
+            let origins = Origins::take(sizes, &self.uncertain, &mut inputs, sds);
+            if !self.adjoint {
+                let mut outputs = Mixture::take_mut(sizes, &mut outputs);
+                for m in 0..n_mixtures {
+                    let (origin, predicted) =
+                        (origins.component(n, m), outputs.component_mut(n, m));
+                    predictor.forward::<TRIANGULAR>(n, origin, predicted, tracks, room);
+                }
+                return;
+            }
+            let given = Mixture::take(sizes, &mut inputs);
+            let mut bars = OriginsBar::zeroed(any.constant(0.0), sizes, outputs);
+            for m in 0..n_mixtures {
+                let (origin, again) =
+                    (origins.component(n, m), BeliefMut::split(n, &mut predicted.belief));
+                predictor.forward::<TRIANGULAR>(n, origin, again, tracks, room);
+                let completed = predicted.complete(n, &tracks.stack, given.component(n, m));
+                let bar = bars.component(n, m);
+                predictor.backward::<TRIANGULAR>(n, origin, completed, tracks, room, bar);
+            }
+            bars.finish(&origins);
+        })
+    }
+}
+
 impl Kernel for Predict {
     type Work<T: Real> = Work<T>;
 
@@ -158,47 +205,26 @@ impl Kernel for Predict {
 
     fn prepare<T: Real>(&self, zero: T, shared: &[T::Shared]) -> Work<T> {
         let Sizes { n_latent: n, n_uncertain, .. } = self.form.sizes();
+        let wanted = if self.adjoint { Wanted::All } else { Wanted::Nothing };
         Work {
-            predictor: Predictor::new(zero, &self.form, shared, self.adjoint),
-            tracks: Tracks::new(zero, &self.form, n),
-            room: Room::new(zero, &self.form, self.adjoint),
+            predictor: Predictor::new(zero, &self.form, shared, wanted),
+            tracks: Tracks::new(zero, &self.form, n, wanted),
+            room: Room::new(zero, &self.form, wanted),
             sds: filled(zero, n_uncertain),
             predicted: Predicted::new(zero, if self.adjoint { n } else { 0 }),
         }
     }
 
-    fn row<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], mut outputs: &mut [T]) {
-        let Work { predictor, tracks, room, sds, predicted } = work;
-        let (sizes @ Sizes { n_mixtures, n_latent: n, .. }, any) = (self.form.sizes(), inputs[0]);
-        enter!(any, {
-            let origins = Origins::take(sizes, &self.uncertain, &mut inputs, sds);
-            if !self.adjoint {
-                let mut outputs = Mixture::take_mut(sizes, &mut outputs);
-                for m in 0..n_mixtures {
-                    let (origin, predicted) =
-                        (origins.component(n, m), outputs.component_mut(n, m));
-                    predictor.forward::<true>(n, origin, predicted, tracks, room);
-                }
-                return;
-            }
-            let given = Mixture::take(sizes, &mut inputs);
-            let mut bars = OriginsBar::zeroed(any.constant(0.0), sizes, outputs);
-            for m in 0..n_mixtures {
-                let (origin, again) =
-                    (origins.component(n, m), BeliefMut::split(n, &mut predicted.belief));
-                predictor.forward::<true>(n, origin, again, tracks, room);
-                let completed = predicted.complete(n, &tracks.stack, given.component(n, m));
-                predictor.backward::<true>(
-                    n,
-                    origin,
-                    completed,
-                    tracks,
-                    room,
-                    bars.component(n, m),
-                );
-            }
-            bars.finish(&origins);
-        })
+    fn row<T: Real>(&self, work: &mut Work<T>, inputs: &[T], outputs: &mut [T]) {
+        let sizes @ Sizes { n_latent: n, .. } = self.form.sizes();
+        let upper_chols = Mixture::take(sizes, &mut &*inputs).upper_chols;
+        // The entries below the diagonal may be zero and yet have a derivative.
+        if const { !T::HAS_DERIVATIVE } && sizes.n_uncertain == 0 && are_triangular(n, upper_chols)
+        {
+            self.predict::<T, true>(work, inputs, outputs)
+        } else {
+            self.predict::<T, false>(work, inputs, outputs)
+        }
     }
 
     fn drain<T: Real>(&self, work: &mut Work<T>, sums: &mut [T]) {

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use super::predict::{Observed, Origins, OriginsBar, Predicted, Uncertain};
 use crate::batch::{Kernel, Signature};
 use crate::kalman::mixture::{Mixture, Summary};
-use crate::kalman::moments::Moments;
-use crate::kalman::sigma_points::SigmaPoints;
+use crate::kalman::moments::{self, Moments, ValuesMut};
+use crate::kalman::sigma_points::{Anchored, SigmaPoints};
 use crate::kalman::smoother::Smoother;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::unscented::Params;
-use crate::kalman::{BeliefMut, Sizes};
+use crate::kalman::{BeliefMut, Sizes, Wanted};
 use crate::memory::filled;
 use crate::operands::operands;
 use crate::real::{Real, enter};
@@ -57,12 +57,26 @@ pub struct UnscentedPart {
 
 pub struct Work<T: Real> {
     sigma_points: SigmaPoints<T>,
+    /// The points or their cotangents, and the numbers of all factors.
+    at: Anchored<T>,
+    factors: Vec<usize>,
     moments: Moments<T>,
+    /// One component's values by pairs, and their cotangents.
+    paired: [Vec<T>; 2],
     stack: Stack<T>,
     stack_bar: StackBar<T>,
     sds: Vec<T>,
     predicted: Predicted<T>,
     smoother: Smoother<T>,
+}
+
+/// One component's values at p points, as [`Moments`] reads them.
+#[inline(always)]
+fn pair<'a, T: Real>(p: usize, values: &[T], paired: &'a mut [T]) -> &'a [T] {
+    for (j, y) in values.chunks(p).enumerate() {
+        ValuesMut::of(p / 2, paired, j).take(y, false);
+    }
+    paired
 }
 
 impl UnscentedPart {
@@ -73,18 +87,16 @@ impl UnscentedPart {
         let width = sizes.n_all() * sizes.n_points();
         if !self.adjoint {
             for (m, points) in outputs.chunks_mut(width).enumerate() {
-                work.sigma_points.forward(n, origins.component(n, m), points);
+                work.sigma_points.forward(n, origins.component(n, m), &mut work.at);
+                work.at.place(n, &self.uncertain.0, &work.factors, points);
             }
             return;
         }
         let mut bars = OriginsBar::zeroed(zero, sizes, outputs);
         for (m, points_bar) in inputs.chunks(width).enumerate() {
-            work.sigma_points.backward(
-                n,
-                origins.component(n, m),
-                points_bar,
-                bars.component(n, m),
-            );
+            work.at.clear(zero);
+            work.at.gather(n, &self.uncertain.0, &work.factors, points_bar);
+            work.sigma_points.backward(n, origins.component(n, m), &work.at, bars.component(n, m));
         }
         bars.finish(&origins);
     }
@@ -92,13 +104,13 @@ impl UnscentedPart {
     #[inline(always)]
     fn summarise<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], mut outputs: &mut [T]) {
         let (sizes, n, p) = (self.sizes, self.sizes.n_latent, self.sizes.n_points());
-        let Work { moments, stack, stack_bar, predicted, .. } = work;
+        let Work { moments, stack, stack_bar, predicted, paired: [paired, paired_bar], .. } = work;
         let all_values = Values::take(sizes, &mut inputs).values.chunks(n * p).enumerate();
         if !self.adjoint {
             let mut outputs = Mixture::take_mut(sizes, &mut outputs);
             for (m, values) in all_values {
                 let belief = outputs.component_mut(n, m);
-                moments.forward((n, p), values, belief.state, stack);
+                moments.forward((n, p / 2), pair(p, values, paired), belief.state, stack);
                 stack.triangularize(p, n, belief.upper_chol);
             }
             return;
@@ -106,25 +118,31 @@ impl UnscentedPart {
         let given = Mixture::take(sizes, &mut inputs);
         for ((m, values), values_bar) in all_values.zip(outputs.chunks_mut(n * p)) {
             let belief = BeliefMut::split(n, &mut predicted.belief);
-            moments.forward((n, p), values, belief.state, stack);
+            let (shape, values) = ((n, p / 2), pair(p, values, paired));
+            moments.forward(shape, values, belief.state, stack);
             stack.triangularize(p, n, belief.upper_chol);
             let (mean, bar) = predicted.complete(n, stack, given.component(n, m));
             stack.adjoint(p, n, bar.upper_chol, stack_bar);
-            moments.backward((n, p), values, Some(mean), bar.state, stack_bar, values_bar);
+            moments.weights_adjoint(shape, values, (mean, bar.state), stack_bar, paired_bar);
+            moments.backward(shape, bar.state, stack_bar, paired_bar);
+            moments.anchoring_adjoint(shape, values, paired_bar);
+            for (j, y_bar) in values_bar.chunks_mut(p).enumerate() {
+                moments::Values::of(p / 2, paired_bar, j).spread(y_bar);
+            }
         }
     }
 
     #[inline(always)]
     fn smooth<T: Real>(&self, work: &mut Work<T>, mut inputs: &[T], mut outputs: &mut [T]) {
         let (sizes, n, p) = (self.sizes, self.sizes.n_latent, self.sizes.n_points());
-        let Work { sigma_points, moments, stack, smoother, .. } = work;
+        let Work { sigma_points, moments, stack, smoother, paired: [paired, _], .. } = work;
         outputs.copy_from_slice(crate::slices::take(&mut inputs, Mixture::width(sizes)));
         let mut beliefs = Mixture::take_mut(sizes, &mut outputs);
         let (Values { values }, next) =
             (Values::take(sizes, &mut inputs), NextMixture::take(sizes, &mut inputs));
         let next = Mixture { states: next.next_states, upper_chols: next.next_upper_chols };
         for (m, values) in values.chunks(n * p).enumerate() {
-            moments.forward((n, p), values, &mut smoother.mean, stack);
+            moments.forward((n, p / 2), pair(p, values, paired), &mut smoother.mean, stack);
             let sigma = Some((sigma_points.lambda, &*moments));
             smoother.step(n, stack, sigma, next.component(n, m), beliefs.component_mut(n, m));
         }
@@ -155,8 +173,11 @@ impl Kernel for UnscentedPart {
         let (sizes, n, p) = (self.sizes, self.sizes.n_latent, self.sizes.n_points());
         let params = Params::take(sizes, &mut shared);
         Work {
-            sigma_points: SigmaPoints::new(zero, sizes, params),
-            moments: Moments::new(zero, sizes, params),
+            sigma_points: SigmaPoints::new(zero, sizes, params, Wanted::All),
+            at: Anchored::new(zero, sizes),
+            factors: (0..sizes.n_all()).collect(),
+            moments: Moments::new(zero, sizes, params, Wanted::All),
+            paired: [(); 2].map(|()| filled(zero, n * p)),
             stack: Stack::new(zero, p, 2 * n),
             stack_bar: StackBar::new(zero, p, n),
             sds: filled(zero, sizes.n_uncertain),

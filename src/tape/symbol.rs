@@ -114,6 +114,11 @@ impl<'a> Symbol<'a> {
         Self { id, ..self }
     }
 
+    /// The number, if it is the same whatever the inputs.
+    pub(crate) fn constant_value(self) -> Option<f64> {
+        self.recorder.borrow().constant(self.id)
+    }
+
     fn unary(self, op: Unary) -> Self {
         self.push(Op::Unary(op, self.id))
     }

@@ -19,8 +19,8 @@ struct Block<'a, T: Real> {
     table: &'a [T::Shared],
     n_points: usize,
     start: usize,
-    inputs: &'a [T],
-    outputs: &'a mut [T],
+    inputs: [&'a [T]; 2],
+    outputs: [&'a mut [T]; 2],
     sums: &'a mut [T],
 }
 
@@ -32,10 +32,11 @@ impl<T: Real> Registers<T> {
         Self(registers)
     }
 
-    /// `inputs` and `outputs` hold `n_points` consecutive entries for each variable.
-    pub fn run(
-        &mut self, plan: &Plan, table: &[T::Shared], n_points: usize, inputs: &[T],
-        outputs: &mut [T], sums: &mut [T],
+    /// `inputs` and `outputs` hold `n_points` consecutive entries for each variable. Each runs on
+    /// from its first slice into its second.
+    pub fn run<'a>(
+        &mut self, plan: &'a Plan, table: &'a [T::Shared], n_points: usize, inputs: [&'a [T]; 2],
+        outputs: [&'a mut [T]; 2], sums: &'a mut [T],
     ) {
         let registers = &mut self.0[..];
         let one = registers[ONE as usize][0];
@@ -86,6 +87,13 @@ impl<T: Real> Block<'_, T> {
         one.begin_stretch();
     }
 
+    /// The slice that has a variable, and this block's place in it.
+    #[inline(always)]
+    fn locate(&self, variable: u32, first_length: usize) -> (usize, usize) {
+        let at = variable as usize * self.n_points + self.start;
+        at.checked_sub(first_length).map_or((0, at), |rest| (1, rest))
+    }
+
     /// Returns the number of points done.
     #[inline(always)]
     fn run<const WIDTH: usize>(
@@ -95,12 +103,13 @@ impl<T: Real> Block<'_, T> {
         for instruction in instructions {
             match *instruction {
                 Instruction::Load { to, input } => {
-                    let from = &self.inputs[input as usize * self.n_points + self.start..][..WIDTH];
+                    let (part, at) = self.locate(input, self.inputs[0].len());
+                    let from = &self.inputs[part][at..][..WIDTH];
                     copy(one, &mut registers[to as usize][..WIDTH], from);
                 }
                 Instruction::Store { output, from } => {
-                    let to =
-                        &mut self.outputs[output as usize * self.n_points + self.start..][..WIDTH];
+                    let (part, at) = self.locate(output, self.outputs[0].len());
+                    let to = &mut self.outputs[part][at..][..WIDTH];
                     copy(one, to, &registers[from as usize][..WIDTH]);
                 }
                 Instruction::Sum { to, ref terms } => {

@@ -1,12 +1,15 @@
 //! A transition function, prepared to run over all the sigma points of a tile.
 //!
-//! Its tape is cut in two. The *prelude* turns the parameters into coefficients, once per
-//! call. The *body* turns factors and coefficients into the next latent factors, once per
-//! sigma point, and is compiled to a [`Plan`].
+//! Its tape is cut in three. The *prelude* turns the parameters into coefficients, once per call.
+//! [`Polynomial`]s of degree two take most of those. The *body* has all other terms. It runs at
+//! each sigma point, and is compiled to a [`Plan`].
 
+mod body;
 mod compiler;
+mod evaluator;
 mod interpreter;
 mod plan;
+mod polynomial;
 mod reversal;
 mod simplify;
 
@@ -16,11 +19,13 @@ use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use crate::error::{Error, Result, guarded, require};
-use crate::memory::filled;
 use crate::real::Real;
 use crate::tape::{MAX_TAPE_LENGTH, Symbol, Tape};
+pub(crate) use evaluator::{Evaluator, Recipe};
 pub(crate) use interpreter::Registers;
 pub(crate) use plan::Plan;
+use polynomial::Parts;
+pub(crate) use polynomial::Polynomial;
 pub(crate) use reversal::{Reversal, Reverser};
 
 /// A function from this period's factors to next period's latent factors.
@@ -52,38 +57,9 @@ struct Source {
 #[derive(Debug)]
 struct Compiled {
     n_factors: usize,
-    n_latent: usize,
-    prelude: Tape,
-    body: Tape,
-    /// Each of the rest is compiled when it is first needed. The second plan of a pair keeps
-    /// the proxies of derivatives, for numbers that have one.
-    forward: [OnceBox<Plan>; 2],
-    /// Maps the factors and the outputs' cotangents to the factors' cotangents, and sums
-    /// the coefficients' cotangents.
-    backward: [OnceBox<Plan>; 2],
-    prelude_backward: OnceBox<Reversal>,
-}
-
-impl Compiled {
-    fn forward<T: Real>(&self) -> &Plan {
-        plan::<T>(&self.forward, || (self.body.clone(), self.n_factors, self.n_latent))
-    }
-
-    fn backward<T: Real>(&self) -> &Plan {
-        let Self { n_factors, n_latent, ref body, .. } = *self;
-        plan::<T>(&self.backward, || {
-            (adjoint_tape(body, n_factors), n_factors + n_latent, n_factors)
-        })
-    }
-}
-
-/// `source` gives the arguments of [`Plan::new`].
-fn plan<T: Real>(pair: &[OnceBox<Plan>; 2], source: impl Fn() -> (Tape, usize, usize)) -> &Plan {
-    pair[usize::from(T::HAS_DERIVATIVE)].get_or_init(|| {
-        let (tape, n_varying, n_stored) = source();
-        let tape = if T::HAS_DERIVATIVE { tape } else { tape.without_proxies() };
-        Box::new(Plan::new(tape, n_varying, n_stored))
-    })
+    tape: Tape,
+    /// With polynomials, and with a body alone. Each is built when it is first needed.
+    recipes: [OnceBox<Arc<Recipe>>; 2],
 }
 
 impl TryFrom<Source> for Transition {
@@ -98,26 +74,9 @@ impl TryFrom<Source> for Transition {
             "transition",
             "must return from 1 to {n_factors} latent factors, but returns {n_latent}"
         );
-        let (prelude, body) =
-            simplify::split(&simplify::share_products(&tape, n_factors), n_factors);
-        let (forward, backward, prelude_backward) = Default::default();
-        let compiled =
-            Compiled { n_factors, n_latent, prelude, body, forward, backward, prelude_backward };
-        Ok(Self(Arc::new(compiled)))
+        let tape = simplify::freeze_shifts(&tape, n_factors);
+        Ok(Self(Arc::new(Compiled { n_factors, tape, recipes: Default::default() })))
     }
-}
-
-/// From the first `n_varying` inputs, the outputs' cotangents and the other inputs, to the
-/// cotangents of all inputs.
-fn adjoint_tape(tape: &Tape, n_varying: usize) -> Tape {
-    let n_bars = tape.outputs.len();
-    Tape::record(n_bars + tape.n_inputs, |zero, inputs| {
-        let (varying, rest) = inputs.split_at(n_varying);
-        let (bars, shared) = rest.split_at(n_bars);
-        let values = tape.values(zero, &[varying, shared].concat());
-        let bars: Vec<_> = bars.iter().copied().map(Some).collect();
-        tape.pull_back(zero, &values, &bars, |_| true)
-    })
 }
 
 impl Transition {
@@ -146,87 +105,35 @@ impl Transition {
 
     /// The number of latent factors that it returns.
     pub fn n_latent(&self) -> usize {
-        self.0.n_latent
+        self.0.tape.outputs.len()
     }
 
     /// The number of parameters that it reads.
     pub fn n_params(&self) -> usize {
-        self.0.prelude.n_inputs
+        self.0.tape.n_inputs - self.0.n_factors
     }
 
     /// Roughly the number of arithmetic operations at one point.
     pub(crate) fn cost(&self) -> usize {
-        self.0.forward::<f64>().cost()
+        self.recipe(false).cost()
     }
 
-    pub(crate) fn registers<T: Real>(&self, zero: T, adjoint: bool) -> Registers<T> {
-        let forward = self.0.forward::<T>();
-        Registers::new(zero, &[forward, if adjoint { self.0.backward::<T>() } else { forward }])
+    fn recipe(&self, is_whole: bool) -> &Arc<Recipe> {
+        let Compiled { n_factors, ref tape, ref recipes } = *self.0;
+        recipes[usize::from(is_whole)].get_or_init(|| {
+            let parts = if is_whole { Parts::whole(tape) } else { Parts::new(tape, n_factors) };
+            Box::new(Recipe::new(parts, n_factors))
+        })
     }
 
-    /// Fixes the parameters. Only with `adjoint` can the result run backward.
-    pub(crate) fn at<T: Real>(&self, zero: T, params: &[T::Shared], adjoint: bool) -> Evaluator<T> {
-        let (Compiled { prelude, prelude_backward, .. }, shared_zero) =
-            (&*self.0, zero.shared(0.0));
-        let coefficients = prelude.outputs_among(&prelude.values(shared_zero, params));
-        let backward = adjoint.then(|| Backward {
-            table: self.0.backward::<T>().table(shared_zero, &coefficients),
-            coefficients_bar: filled(zero, coefficients.len()),
-            prelude: prelude_backward
-                .get_or_init(|| Reversal::new(prelude).into())
-                .at(zero, params),
-        });
-        let table = self.0.forward::<T>().table(shared_zero, &coefficients);
-        Evaluator { compiled: self.0.clone(), table, backward }
-    }
-}
-
-/// A transition with its parameters.
-pub(crate) struct Evaluator<T: Real> {
-    compiled: Arc<Compiled>,
-    table: Vec<T::Shared>,
-    backward: Option<Backward<T>>,
-}
-
-struct Backward<T: Real> {
-    table: Vec<T::Shared>,
-    coefficients_bar: Vec<T>,
-    prelude: Reverser<T>,
-}
-
-const RUNS_BACKWARD: &str = "it was built to run backward";
-
-impl<T: Real> Evaluator<T> {
-    /// `factors` is (n_factors, n_points) and `latent` is (n_latent, n_points).
-    #[inline(always)]
-    pub fn forward(
-        &self, registers: &mut Registers<T>, n_points: usize, factors: &[T], latent: &mut [T],
-    ) {
-        registers.run(
-            self.compiled.forward::<T>(),
-            &self.table,
-            n_points,
-            factors,
-            latent,
-            &mut [],
-        );
-    }
-
-    /// `inputs` holds the factors, followed by the cotangents of the latent factors.
-    #[inline(always)]
-    pub fn backward(
-        &mut self, registers: &mut Registers<T>, n_points: usize, inputs: &[T],
-        factors_bar: &mut [T],
-    ) {
-        let Backward { table, coefficients_bar, .. } = self.backward.as_mut().expect(RUNS_BACKWARD);
-        let plan = self.compiled.backward::<T>();
-        registers.run(plan, table, n_points, inputs, factors_bar, coefficients_bar);
-    }
-
-    /// Writes the parameters' cotangents since the last call.
-    #[inline(always)]
-    pub fn drain(&mut self, params_bar: &mut [T]) {
-        let backward = self.backward.as_mut().expect(RUNS_BACKWARD);
-        backward.prelude.drain(&mut backward.coefficients_bar, params_bar);
+    /// The recipe to use, and then any for the points beyond its clips. A recording cannot choose
+    /// between them, and polynomials know no uncertain observed factors.
+    pub(crate) fn recipes<T: Real>(
+        &self, n_uncertain: usize,
+    ) -> impl Iterator<Item = &Arc<Recipe>> {
+        let has_clips = !self.recipe(false).clips.factors.is_empty();
+        let is_whole = n_uncertain > 0 || has_clips && T::RECORDS;
+        let fallback = (has_clips && !is_whole).then(|| self.recipe(true));
+        [self.recipe(is_whole)].into_iter().chain(fallback)
     }
 }

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use super::{Plan, Registers, adjoint_tape, simplify};
+use super::body::adjoint_tape;
+use super::{Plan, Registers, simplify};
 use crate::real::Real;
 use crate::tape::Tape;
 
@@ -26,7 +27,7 @@ pub struct Reverser<T: Real> {
 impl Reversal {
     pub fn new(tape: &Tape) -> Self {
         let n_bars = tape.outputs.len();
-        let (slopes, linear) = simplify::split(&adjoint_tape(tape, 0), n_bars);
+        let (slopes, linear) = simplify::split(&adjoint_tape(tape, 0, &[]), n_bars, tape.n_inputs);
         Self { slopes, plan: Arc::new(Plan::new(linear, n_bars, tape.n_inputs)) }
     }
 
@@ -47,7 +48,14 @@ impl<T: Real> Reverser<T> {
     /// again.
     #[inline(always)]
     pub fn drain(&mut self, outputs_bar: &mut [T], params_bar: &mut [T]) {
-        self.registers.run(&self.plan, &self.table, 1, outputs_bar, params_bar, &mut []);
+        self.registers.run(
+            &self.plan,
+            &self.table,
+            1,
+            [outputs_bar, &[]],
+            [params_bar, &mut []],
+            &mut [],
+        );
         outputs_bar.fill(self.zero);
     }
 }

@@ -73,7 +73,9 @@ class Interpreter:
         try:
             if substitute := substitutes.LIBRARY.get(library):
                 return self._run_function(substitute, equation, operands)
-            if name == "custom_jvp_call" and self.order:
+            # Without weights, this rule only repeats the body's derivative, at twice the cost.
+            is_plain = library == "_logsumexp_impl" and len(operands) == 1
+            if name == "custom_jvp_call" and self.order and not is_plain:
                 return self._with_custom_derivative(equation, operands)
             if name in _CALLS:
                 return self.run(equation.params[_CALLS[name]], operands)
