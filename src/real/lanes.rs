@@ -157,6 +157,14 @@ impl<S: Simd> Real for Lanes<S> {
     }
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        self.simd().vectorize(body)
+        self.simd().vectorize(
+            #[inline(always)]
+            || {
+                // Without an aligned variable the stack is not aligned, and each spilled vector
+                // straddles two cache lines.
+                std::hint::black_box(&std::mem::MaybeUninit::<S::f64s>::uninit());
+                body()
+            },
+        )
     }
 }
