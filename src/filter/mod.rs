@@ -8,6 +8,7 @@ pub mod history;
 pub mod model;
 mod params;
 mod predicts;
+mod schedule;
 mod sweep;
 mod updates;
 
@@ -23,8 +24,8 @@ use crate::operands::{Operand, operands};
 use crate::real::{Real, enter};
 pub use family::Family;
 use model::{Model, Value};
+use schedule::Schedule;
 use sweep::{Direction, Sweep};
-use updates::Schedule;
 
 /// A model that has been checked and laid out.
 pub struct Prepared {

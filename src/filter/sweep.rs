@@ -3,7 +3,8 @@
 use super::model::Component;
 use super::params::{Bars, read, read_all};
 use super::predicts::Predicts;
-use super::updates::{Measured, Schedule, Updates};
+use super::schedule::Schedule;
+use super::updates::{Measured, Updates};
 use super::{Data, Prepared};
 use crate::kalman::likelihood::Likelihood;
 use crate::kalman::triangularize::{Stack, StackBar};

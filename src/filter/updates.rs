@@ -3,89 +3,19 @@
 use std::ops::Range;
 
 use super::Family;
-use super::model::{Measurement, Model, Value};
-use super::params::{Bars, read};
+use super::model::Value;
+use super::params::{Bars, read, read_all};
+use super::schedule::{Run, Schedule, sole_factor};
 use super::sweep::Place;
 use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::{
-    Absorbed, BeliefBar, Direction, Equation, Group, Limited, Progress, Residual, TRAIL_VECTORS,
+    Absorbed, BeliefBar, Direction, Equation, Group, GroupBar, Limited, Progress, Residual,
+    TRAIL_VECTORS,
 };
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
 use crate::real::{Real, enter, sized};
-
-/// Consecutive measurements that form a [`Group`]. One that loads on several factors, or
-/// anchors, is a run of its own.
-pub struct Run {
-    updates: Range<usize>,
-    factor: Option<usize>,
-    is_anchoring: bool,
-    /// Whether any of them is not Gaussian.
-    is_limited: bool,
-    /// Where its trail starts. That of a combination is followed by the belief after it.
-    trail: usize,
-}
-
-/// The runs of each period.
-pub struct Schedule {
-    measurements: Vec<Measurement>,
-    families: Vec<Family>,
-    runs: Vec<Run>,
-    periods: Vec<Range<usize>>,
-    trail_length: usize,
-    n: usize,
-}
-
-fn sole_factor(measurement: &Measurement) -> Option<usize> {
-    if let [(factor, _)] = measurement.loadings[..] { Some(factor) } else { None }
-}
-
-impl Schedule {
-    /// Unless it is `grouped`, each measurement is a run of its own.
-    pub fn new(model: &Model, families: &[Family], grouped: bool) -> Self {
-        let n = model.sizes().n_latent;
-        let (mut runs, mut periods, mut first, mut trail) = (Vec::new(), Vec::new(), 0, 0);
-        let key = |measurement: &Measurement| {
-            sole_factor(measurement).filter(|_| grouped && !measurement.is_anchoring)
-        };
-        for period in &model.periods {
-            let start = runs.len();
-            for run in period.measurements.chunk_by(|a, b| key(a).is_some() && key(a) == key(b)) {
-                let (factor, is_anchoring) = (sole_factor(&run[0]), run[0].is_anchoring);
-                let updates = first..first + run.len();
-                let is_limited =
-                    families[updates.clone()].iter().any(|own| *own != Family::Gaussian);
-                runs.push(Run { updates, factor, is_anchoring, is_limited, trail });
-                first += run.len();
-                trail += TRAIL_VECTORS * n + if factor.is_some() { 0 } else { n * (n + 1) };
-            }
-            periods.push(start..runs.len());
-        }
-        Self {
-            measurements: model.measurements().cloned().collect(),
-            families: families.to_vec(),
-            runs,
-            periods,
-            trail_length: trail,
-            n,
-        }
-    }
-
-    pub fn n_updates(&self) -> usize {
-        self.measurements.len()
-    }
-
-    #[inline(always)]
-    pub fn runs_of(&self, period: usize) -> Range<usize> {
-        self.periods[period].clone()
-    }
-
-    /// Roughly the number of arithmetic operations for one component.
-    pub fn cost(&self) -> usize {
-        let n_limited = self.families.iter().filter(|own| **own != Family::Gaussian).count();
-        35 * self.measurements.len() + 100 * n_limited + self.runs.len() * self.n * (self.n + 15)
-    }
-}
+use crate::slices::take;
 
 /// One individual's data in a period. The first two cover all periods.
 #[derive(Clone, Copy)]
@@ -99,6 +29,8 @@ pub struct Measured<'a, T: Real> {
 pub struct Updates<T: Real> {
     /// For each measurement: λ, σ, and the controls' coefficients.
     equations: Vec<T::Shared>,
+    /// For each measurement, 1 / σ².
+    precisions: Vec<T::Shared>,
     /// For each measurement of a combination, d.
     directions: Vec<Vec<T::Shared>>,
     /// (n_mixtures, n_updates), like `progress`.
@@ -110,12 +42,6 @@ pub struct Updates<T: Real> {
     trails: Vec<T>,
     /// Room for d and d̄.
     vectors: [Vec<T>; 2],
-}
-
-/// λ of the group's equation. A combination has its loadings in d.
-#[inline(always)]
-fn loading(measurement: &Measurement) -> Value {
-    if let [(_, value)] = measurement.loadings[..] { value } else { Value::Fixed(1.0) }
 }
 
 #[inline(always)]
@@ -148,12 +74,15 @@ fn limited<T: Real>(
 
 #[inline(always)]
 fn direction<'a, T: Real>(
-    run: &Run, loadings: &[T::Shared], room: &'a mut [T],
+    run: &Run, directions: &[Vec<T::Shared>], room: &'a mut [T],
 ) -> Direction<'a, T> {
-    for (entry, &loading) in room.iter_mut().zip(loadings) {
+    if let Some(factor) = run.factor {
+        return Direction::Factor(factor);
+    }
+    for (entry, &loading) in room.iter_mut().zip(&directions[run.updates.start]) {
         *entry = entry.spread(loading);
     }
-    run.factor.map_or(Direction::Combination(room), Direction::Factor)
+    Direction::Combination(room)
 }
 
 impl<T: Real> Updates<T> {
@@ -161,6 +90,7 @@ impl<T: Real> Updates<T> {
         let (group, count) = (Group::new(zero, zero), n_mixtures * schedule.n_updates());
         Self {
             equations: Vec::new(),
+            precisions: Vec::new(),
             directions: filled(Vec::new(), schedule.n_updates()),
             residuals: filled(Residual { value: zero, precision: zero }, count),
             progress: filled(group.progress, count),
@@ -175,11 +105,10 @@ impl<T: Real> Updates<T> {
     }
 
     pub fn set_params(&mut self, zero: T, schedule: &Schedule, params: &[T::Shared]) {
-        self.equations.clear();
+        self.equations = read_all(zero, params, &schedule.equations);
+        let rows = self.equations.chunks(self.equations.len() / schedule.n_updates());
+        self.precisions = rows.map(|row| (row[1] * row[1]).recip()).collect();
         for (measurement, direction) in schedule.measurements.iter().zip(&mut self.directions) {
-            let own = [loading(measurement), measurement.sd];
-            let values = own.iter().chain(&measurement.controls);
-            self.equations.extend(values.map(|&value| read(zero, params, value)));
             if sole_factor(measurement).is_none() {
                 direction.resize(schedule.n, zero.shared(0.0));
                 for &(j, value) in &measurement.loadings {
@@ -202,36 +131,45 @@ impl<T: Real> Updates<T> {
         mut belief: BeliefMut<T>,
     ) {
         let (n, any, width) = (schedule.n, belief.state[0], 2 + data.controls.len());
-        let (first, [room, _]) = (m * schedule.n_updates(), &mut self.vectors);
+        let first = m * schedule.n_updates();
         sized!(any, n, {
-            for index in runs {
+            let groups = &mut self.groups[m * schedule.runs.len()..][runs.clone()];
+            let (trails, [room, _]) =
+                (&mut self.trails[m * schedule.trail_length..], &mut self.vectors);
+            let (residuals, progress) = (&mut self.residuals[first..], &mut self.progress[first..]);
+            for (run, kept) in schedule.runs[runs].iter().zip(groups) {
                 any.begin_stretch();
-                let run = &schedule.runs[index];
-                let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
-                    .split_at_mut(TRAIL_VECTORS * n);
-                let direction = direction(run, &self.directions[run.updates.start], room);
+                let (trail, after) = trails[run.trail..].split_at_mut(TRAIL_VECTORS * n);
+                let direction = direction(run, &self.directions, room);
                 let mut group = Group::project(n, direction, belief.view(), trail);
-                for k in run.updates.clone() {
-                    let (row, y) = (&self.equations[k * width..][..width], data.measurements[k]);
-                    self.progress[first + k] = group.progress;
-                    if run.is_limited && schedule.families[k] != Family::Gaussian {
-                        let (threshold, side) = schedule.families[k].read(y);
-                        let (target, room) =
-                            (target(threshold, data.controls, row), &mut self.limited[first + k]);
-                        (group, self.residuals[first + k]) =
-                            limited(group, equation(any, row), target, side, data.present[k], room);
-                        continue;
+                let (updates, mut rows) =
+                    (run.updates.clone(), &self.equations[run.updates.start * width..]);
+                let own =
+                    data.measurements[updates.clone()].iter().zip(&data.present[updates.clone()]);
+                for (k, ((&y, &present), residual)) in
+                    updates.clone().zip(own.zip(&mut residuals[updates]))
+                {
+                    let row = take(&mut rows, width);
+                    if run.is_limited {
+                        progress[k] = group.progress;
+                        if schedule.families[k] != Family::Gaussian {
+                            let (threshold, side) = schedule.families[k].read(y);
+                            let (target, room) = (
+                                target(threshold, data.controls, row),
+                                &mut self.limited[first + k],
+                            );
+                            (group, *residual) =
+                                limited(group, equation(any, row), target, side, present, room);
+                            continue;
+                        }
                     }
-                    self.residuals[first + k] = group.absorb(
-                        equation(any, row),
-                        target(y, data.controls, row),
-                        data.present[k],
-                    );
+                    *residual =
+                        group.absorb(equation(any, row), target(y, data.controls, row), present);
                 }
                 if run.is_anchoring {
                     group = Group::new(group.mean, group.variance);
                 }
-                self.groups[m * schedule.runs.len() + index] = group;
+                *kept = group;
                 group.apply(n, direction, trail, belief.reborrow());
                 if run.factor.is_none() {
                     after[..n].copy_from_slice(&belief.state[..n]);
@@ -248,59 +186,121 @@ impl<T: Real> Updates<T> {
         likelihood: &Likelihood<T>, bar: &mut BeliefBar<T>, bars: &mut Bars<T>,
     ) {
         let (n, any, width) = (schedule.n, bar.state[0], 2 + data.controls.len());
-        let (first, [room, d_bar]) = (m * schedule.n_updates(), &mut self.vectors);
+        let (runs, [mut room, mut d_bar]) =
+            (schedule.runs_of(period), std::mem::take(&mut self.vectors));
         sized!(any, n, {
-            for index in schedule.runs_of(period).rev() {
+            let common = likelihood.common_density_bar(m);
+            for index in runs.rev() {
                 any.begin_stretch();
-                let (run, group) =
-                    (&schedule.runs[index], self.groups[m * schedule.runs.len() + index]);
-                let (trail, after) = self.trails[m * schedule.trail_length + run.trail..]
-                    .split_at(TRAIL_VECTORS * n);
-                let direction = direction(run, &self.directions[run.updates.start], room);
-                let mut own = group.apply_adjoint(n, direction, trail, bar);
-                if run.is_anchoring {
-                    (own.belief_mean, own.belief_variance) = (any.constant(0.0), any.constant(0.0));
-                }
-                for k in run.updates.clone().rev() {
-                    let (row, measurement) =
-                        (&self.equations[k * width..][..width], &schedule.measurements[k]);
-                    let is_limited = run.is_limited && schedule.families[k] != Family::Gaussian;
-                    let (before, equation) = (self.progress[first + k], equation(any, row));
-                    let (present, density_bar) = (data.present[k], likelihood.density_bar(m, k));
-                    let (equation_bar, target_bar) = if is_limited {
-                        let limited @ Limited { equivalent: residual, .. } =
-                            self.limited[first + k];
-                        let absorbed = Absorbed { before, equation, residual, present };
-                        group.absorb_limited_adjoint(
-                            absorbed,
-                            limited,
-                            residual.log_density_adjoint(density_bar),
-                            &mut own,
-                        )
-                    } else {
-                        let residual = self.residuals[first + k];
-                        let absorbed = Absorbed { before, equation, residual, present };
-                        group.absorb_adjoint(
-                            absorbed,
-                            residual.log_density_adjoint(density_bar),
-                            &mut own,
-                        )
-                    };
-                    bars.add(loading(measurement), equation_bar.loading);
-                    bars.add(measurement.sd, equation_bar.noise * any.spread(row[1] * 2.0));
-                    for (&control, &coefficient) in data.controls.iter().zip(&measurement.controls)
-                    {
-                        bars.add(coefficient, -(target_bar * control).only_if(present));
+                let (run, group) = (&schedule.runs[index], m * schedule.runs.len() + index);
+                let trail = m * schedule.trail_length + run.trail;
+                let direction = direction(run, &self.directions, &mut room);
+                let mut own =
+                    self.groups[group].apply_adjoint(n, direction, &self.trails[trail..], bar);
+                let pooled = match common {
+                    Some(&common) if !run.is_limited && !run.is_anchoring => {
+                        self.groups[group].pool(common, &mut own)
                     }
+                    _ => None,
+                };
+                if let Some(pooled) = pooled {
+                    let (updates, first) = (run.updates.clone(), run.updates.start * width);
+                    let (mut rows, mut sources) =
+                        (&self.equations[first..], &schedule.equations[first..]);
+                    let given = data.measurements[updates.clone()]
+                        .iter()
+                        .zip(&data.present[updates.clone()]);
+                    for ((&y, &present), &precision) in given.zip(&self.precisions[updates]) {
+                        let row = take(&mut rows, width);
+                        let (loading, target) = (any.spread(row[0]), target(y, data.controls, row));
+                        let found = pooled.adjoint(loading, any.spread(precision), target, present);
+                        add(bars, take(&mut sources, width), row, data.controls, present, found);
+                    }
+                } else {
+                    own = self.one_by_one(schedule, (m, index), data, likelihood, own, bars);
                 }
+                let (group, (trail, after)) =
+                    (&self.groups[group], self.trails[trail..].split_at(TRAIL_VECTORS * n));
                 if run.factor.is_none() {
-                    group.direction_adjoint(n, trail, Belief::split(n, after), own, bar, d_bar);
+                    group.direction_adjoint(
+                        n,
+                        trail,
+                        Belief::split(n, after),
+                        own,
+                        bar,
+                        &mut d_bar,
+                    );
                     for &(j, value) in &schedule.measurements[run.updates.start].loadings {
                         bars.add(value, d_bar[j]);
                     }
                 }
                 group.project_adjoint(n, direction, trail, own, bar);
             }
+        });
+        self.vectors = [room, d_bar];
+    }
+
+    /// Step 2 in reverse for any run, from its last measurement to its first.
+    #[inline(never)]
+    fn one_by_one(
+        &mut self, schedule: &Schedule, (m, index): (usize, usize), data: Measured<T>,
+        likelihood: &Likelihood<T>, mut own: GroupBar<T>, bars: &mut Bars<T>,
+    ) -> GroupBar<T> {
+        let (any, width, first) =
+            (own.belief_mean, 2 + data.controls.len(), m * schedule.n_updates());
+        let (run, group) = (&schedule.runs[index], &self.groups[m * schedule.runs.len() + index]);
+        enter!(any, {
+            if run.is_anchoring {
+                (own.belief_mean, own.belief_variance) = (any.constant(0.0), any.constant(0.0));
+            }
+            // Only limited runs have kept their progress, as the others seldom need it.
+            let mut again = Group::new(group.mean, group.variance);
+            for k in run.updates.clone().filter(|_| !run.is_limited) {
+                self.progress[first + k] = again.progress;
+                let equation = equation(any, &self.equations[k * width..]);
+                again.follow(equation, self.residuals[first + k], data.present[k]);
+            }
+            for k in run.updates.clone().rev() {
+                let row = &self.equations[k * width..][..width];
+                let (before, equation) = (self.progress[first + k], equation(any, row));
+                let (present, density_bar) = (data.present[k], likelihood.density_bar(m, k));
+                let found = if run.is_limited && schedule.families[k] != Family::Gaussian {
+                    let limited @ Limited { equivalent: residual, .. } = self.limited[first + k];
+                    let absorbed = Absorbed { before, equation, residual, present };
+                    let residual_bar = residual.log_density_adjoint(density_bar);
+                    group.absorb_limited_adjoint(absorbed, limited, residual_bar, &mut own)
+                } else {
+                    let residual = self.residuals[first + k];
+                    let absorbed = Absorbed { before, equation, residual, present };
+                    group.absorb_adjoint(
+                        absorbed,
+                        residual.log_density_adjoint(density_bar),
+                        &mut own,
+                    )
+                };
+                add(
+                    bars,
+                    &schedule.equations[k * width..][..width],
+                    row,
+                    data.controls,
+                    present,
+                    found,
+                );
+            }
+            own
         })
+    }
+}
+
+/// Adds the cotangents of a measurement's equation and target to those of its parameters.
+#[inline(always)]
+fn add<T: Real>(
+    bars: &mut Bars<T>, sources: &[Value], row: &[T::Shared], controls: &[T], present: T::Mask,
+    (equation_bar, target_bar): (Equation<T>, T),
+) {
+    bars.add(sources[0], equation_bar.loading);
+    bars.add(sources[1], equation_bar.noise * target_bar.spread(row[1] * 2.0));
+    for (&control, &coefficient) in controls.iter().zip(&sources[2..]) {
+        bars.add(coefficient, (-target_bar * control).only_if(present));
     }
 }

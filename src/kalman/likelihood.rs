@@ -235,6 +235,12 @@ impl<T: Real> Likelihood<T> {
         )
     }
 
+    /// l̄ for component `m`, if it is the same for all updates.
+    #[inline(always)]
+    pub fn common_density_bar(&self, m: usize) -> Option<&T> {
+        matches!(self.way, Way::Telescoped).then(|| &self.whole.log_ratios[m])
+    }
+
     /// l̄ for component `m` and update `k`.
     #[inline(always)]
     pub fn density_bar(&self, m: usize, k: usize) -> T {

@@ -12,6 +12,7 @@ pub mod cholesky;
 pub mod clipping;
 pub mod likelihood;
 pub mod linear;
+pub mod log_sum;
 pub mod mixture;
 pub mod moments;
 pub mod predict;

@@ -70,14 +70,20 @@ impl<'a, T: Real> ValuesMut<'a, T> {
         Self { centre: &mut centre[0], odd, even }
     }
 
-    /// Takes a function's values `y` at the points, or with `adds` adds them.
+    /// Takes a function's values at the points, or with `adds` adds them.
     #[inline(always)]
     pub fn take(self, y: &[T], adds: bool) {
-        let half = self.odd.len();
-        let (y, centre) = (&y[..2 * half + 1], y[0]);
+        self.take_scaled(y, y[0].constant(1.0), y[0].constant(-0.0), adds)
+    }
+
+    /// The same for the values `scale · (base + y)`.
+    #[inline(always)]
+    pub fn take_scaled(self, y: &[T], scale: T, base: T, adds: bool) {
+        let (half, centre) = (self.odd.len(), (base + y[0]) * scale);
+        let (y, scale) = (&y[..2 * half + 1], scale * 0.5);
         *self.centre = if adds { *self.centre + centre } else { centre };
         for i in 0..half {
-            let (plus, minus) = ((y[1 + i] - centre) * 0.5, (y[1 + half + i] - centre) * 0.5);
+            let (plus, minus) = ((y[1 + i] - y[0]) * scale, (y[1 + half + i] - y[0]) * scale);
             let (odd, even) = (plus - minus, plus + minus);
             (self.odd[i], self.even[i]) =
                 if adds { (self.odd[i] + odd, self.even[i] + even) } else { (odd, even) };

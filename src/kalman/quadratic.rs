@@ -55,7 +55,7 @@ impl<T: Real> Quadratic<T> {
             }
             s
         };
-        Self(recipe.polynomials.iter().map(curvature).collect())
+        Self(recipe.closed.polynomials.iter().map(curvature).collect())
     }
 
     /// Writes J, and returns y₀.
@@ -101,7 +101,7 @@ impl<T: Real> Quadratic<T> {
         let (x, [first, second]) = (&at.centres[..], &mut room.vectors);
         sized!(x[0], n, {
             let (r, zero) = (Columns::new(n, n, &at.offsets), x[0].constant(0.0));
-            for (own, s) in evaluator.recipe.polynomials.iter().zip(&self.0) {
+            for (own, s) in evaluator.recipe.closed.polynomials.iter().zip(&self.0) {
                 let ValuesMut { centre, odd, even } = ValuesMut::of(n, values, own.output);
                 let j = &mut room.slopes[..n];
                 *centre = Self::centre(n, own, s, &evaluator.coefficients, x, j);
@@ -156,7 +156,7 @@ impl<T: Real> Quadratic<T> {
         room: &mut Room<T>, bar: &mut Anchored<T>,
     ) {
         let (x, [first, second]) = (&at.centres[..], &mut room.vectors);
-        let polynomials = &evaluator.recipe.polynomials;
+        let polynomials = &evaluator.recipe.closed.polynomials;
         sized!(x[0], n, {
             let (r, zero) = (Columns::new(n, n, &at.offsets), x[0].constant(0.0));
             for ((own, s), j) in
@@ -210,7 +210,7 @@ impl<T: Real> Quadratic<T> {
         let (all, [first, _]) = (&at.centres[..], &mut room.vectors);
         sized!(all[0], n, {
             let (r, x, zero) = (Columns::new(n, n, &at.offsets), &all[..n], all[0].constant(0.0));
-            for own in &recipe.polynomials {
+            for own in &recipe.closed.polynomials {
                 let (given, u) = (Values::of(n, values_bar, own.output), &mut room.slopes[..n]);
                 let (linear, products) = sums[own.first..own.first_observed].split_at_mut(1 + n);
                 let half = given.centre * 0.5;

@@ -2,21 +2,24 @@
 //!
 //! ```text
 //! 1.  the anchored sigma points                      (`sigma_points.rs`)
-//! 2.  the transition's values at them: its polynomials (`quadratic.rs`), plus the rest
+//! 2.  the transition's values at them: closed forms (`quadratic.rs`, `log_sum.rs`), plus the rest
 //! 3.  their mean x', and their weighted deviations A (`moments.rs`)
 //! 4.  R' = triangular factor of [diag(shock_sds); A]
 //! ```
+
+use std::cell::OnceCell;
+use std::sync::Arc;
 
 use super::moments::{Moments, Values, ValuesMut};
 use super::quadratic::{self, Quadratic};
 use super::sigma_points::{Anchored, SigmaPoints};
 use super::triangularize::{Stack, StackBar};
-use super::{Origin, OriginBar, Sizes, Wanted};
+use super::{Origin, OriginBar, Sizes, Wanted, log_sum};
 use crate::error::{Result, require};
 use crate::memory::filled;
 use crate::operands::operands;
 use crate::real::{Real, enter};
-use crate::transition::{Evaluator, Registers, Transition};
+use crate::transition::{Evaluator, Recipe, Registers, Transition};
 
 operands! {
     /// The transition's own parameters follow these.
@@ -44,26 +47,35 @@ pub fn check_sigma_weights<'a>(weights: impl IntoIterator<Item = &'a f64>) -> Re
     Ok(())
 }
 
+const HAS_SPARE: &str = "closed forms with limits have a spare, which has been built";
+
 pub struct Unscented<T: Real> {
     sizes: Sizes,
     wanted: Wanted,
     pub sigma_points: SigmaPoints<T>,
-    /// The transition by each of its recipes. The second serves beyond the first one's clips.
-    evaluators: Vec<Evaluator<T>>,
+    evaluator: Evaluator<T>,
+    spare: Option<Spare<T>>,
     quadratic: Quadratic<T>,
     pub moments: Moments<T>,
     /// The one output that may be curved, if the stack can be short.
     short: Option<usize>,
 }
 
+/// The transition without closed forms, for a tile that is beyond their limits.
+struct Spare<T: Real> {
+    recipe: Arc<Recipe>,
+    params: Vec<T::Shared>,
+    evaluator: OnceCell<Evaluator<T>>,
+}
+
 /// What a predict leaves for its adjoint, besides its stack.
 pub struct Trail<T> {
-    /// Which evaluator ran.
-    recipe: usize,
+    is_spare: bool,
     pub is_short: bool,
     /// Empty unless the anchoring's cotangents are wanted.
     values: Vec<T>,
-    kept: Vec<T>,
+    /// What the body keeps, and what the logarithms of sums do.
+    kept: [Vec<T>; 2],
     bends: Vec<T>,
 }
 
@@ -76,18 +88,20 @@ pub struct Points<T> {
     /// The factors that the body reads, and then its values or their cotangents.
     body: Vec<T>,
     body_bar: Vec<T>,
-    registers: Vec<Registers<T>>,
+    registers: Registers<T>,
     quadratic: quadratic::Room<T>,
 }
 
 impl<T: Real> Trail<T> {
     pub fn new(zero: T, sizes: Sizes, transition: &Transition, wanted: Wanted) -> Self {
-        let recipes = transition.recipes::<T>(sizes.n_uncertain);
-        let n_kept = recipes.map(|recipe| recipe.n_kept::<T>(wanted > Wanted::Nothing)).max();
-        let n_values = if wanted >= Wanted::Anchoring { sizes.n_latent } else { 0 };
-        let [values, kept] =
-            [n_values, n_kept.unwrap_or(0)].map(|own| filled(zero, own * sizes.n_points()));
-        Self { recipe: 0, is_short: false, values, kept, bends: filled(zero, sizes.n_latent + 2) }
+        let (n, p, (recipe, spare)) =
+            (sizes.n_latent, sizes.n_points(), transition.recipes::<T>(sizes.n_uncertain));
+        let n_kept = |recipe: &Arc<Recipe>| recipe.n_kept::<T>(wanted > Wanted::Nothing);
+        let of_sums = recipe.closed.log_sums.iter().map(|own| log_sum::n_kept(n, own)).sum();
+        let kept = [p * n_kept(recipe).max(spare.map_or(0, n_kept)), of_sums]
+            .map(|length| filled(zero, length));
+        let values = filled(zero, if wanted >= Wanted::Anchoring { n * p } else { 0 });
+        Self { is_spare: false, is_short: false, values, kept, bends: filled(zero, n + 2) }
     }
 }
 
@@ -96,16 +110,17 @@ impl<T: Real> Points<T> {
         let (n, n_all) = (sizes.n_latent, sizes.n_all());
         let [values, body, body_bar] =
             [n, n_all + n, n_all].map(|own| filled(zero, own * sizes.n_points()));
-        let recipes = transition.recipes::<T>(sizes.n_uncertain);
+        let (recipe, spare) = transition.recipes::<T>(sizes.n_uncertain);
+        let recipes = [recipe].into_iter().chain(spare);
+        let plans: Vec<_> =
+            recipes.flat_map(|own| own.plans::<T>(wanted > Wanted::Nothing)).collect();
         Self {
             at: Anchored::new(zero, sizes),
             at_bar: Anchored::new(zero, sizes),
             values,
             body,
             body_bar,
-            registers: recipes
-                .map(|recipe| recipe.registers(zero, wanted > Wanted::Nothing))
-                .collect(),
+            registers: Registers::new(zero, &plans),
             quadratic: quadratic::Room::new(zero, n),
         }
     }
@@ -116,28 +131,39 @@ impl<T: Real> Unscented<T> {
         zero: T, sizes: Sizes, transition: &Transition, mut params: &[T::Shared], wanted: Wanted,
     ) -> Self {
         let own = Params::take(sizes, &mut params);
-        let evaluator = |recipe| Evaluator::new(zero, recipe, params, wanted > Wanted::Nothing);
-        let evaluators: Vec<_> =
-            transition.recipes::<T>(sizes.n_uncertain).map(evaluator).collect();
+        let (recipe, spare) = transition.recipes::<T>(sizes.n_uncertain);
+        let evaluator = Evaluator::new(zero, recipe, params, wanted > Wanted::Nothing);
         let moments = Moments::new(zero, sizes, own, wanted);
+        let unbuilt = |recipe: &Arc<Recipe>| Spare {
+            recipe: recipe.clone(),
+            params: params.to_vec(),
+            evaluator: OnceCell::new(),
+        };
         Self {
             sizes,
             wanted,
             sigma_points: SigmaPoints::new(zero, sizes, own, wanted),
-            quadratic: Quadratic::new(zero, sizes.n_latent, &evaluators[0]),
-            short: evaluators[0]
-                .recipe
-                .sole_curve()
-                .filter(|_| sizes.n_uncertain == 0 && moments.allow_short()),
-            evaluators,
+            quadratic: Quadratic::new(zero, sizes.n_latent, &evaluator),
+            short: recipe.sole_curve().filter(|_| sizes.n_uncertain == 0 && moments.allow_short()),
+            spare: spare.map(unbuilt),
+            evaluator,
             moments,
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn spare_evaluator(&self, any: T) -> &Evaluator<T> {
+        let Spare { recipe, params, evaluator } = self.spare.as_ref().expect(HAS_SPARE);
+        let zero = any.constant(0.0);
+        evaluator
+            .get_or_init(|| Evaluator::new(zero, recipe, params, self.wanted > Wanted::Nothing))
     }
 
     /// Whether a sigma point may meet a clip that the polynomials leave out.
     #[inline(never)]
     fn is_clipped(&self, Anchored { centres, offsets }: &Anchored<T>) -> bool {
-        let (n, clips) = (self.sizes.n_latent, &self.evaluators[0].recipe.clips);
+        let (n, clips) = (self.sizes.n_latent, &self.evaluator.recipe.closed.clips);
         enter!(centres[0], {
             let mut total = centres[0].constant(0.0);
             for &j in &clips.factors {
@@ -160,31 +186,34 @@ impl<T: Real> Unscented<T> {
         let (half, p) = (origin.n_pairs(n), 2 * origin.n_pairs(n) + 1);
         let values = if trail.values.is_empty() { &mut points.values } else { &mut trail.values };
         self.sigma_points.forward(n, origin, &mut points.at);
-        trail.recipe = usize::from(self.evaluators.len() > 1 && self.is_clipped(&points.at));
-        let evaluator = &self.evaluators[trail.recipe];
-        let (polynomials, body) = (&evaluator.recipe.polynomials, &evaluator.recipe.body);
-        if !polynomials.is_empty() {
+        let (closed, at, [kept, of_sums]) =
+            (&self.evaluator.recipe.closed, &points.at, &mut trail.kept);
+        if !closed.polynomials.is_empty() {
             self.quadratic.forward::<TRIANGULAR>(
                 n,
-                evaluator,
-                &points.at,
+                &self.evaluator,
+                at,
                 &mut points.quadratic,
                 values,
             );
         }
+        trail.is_spare = !closed.clips.factors.is_empty() && self.is_clipped(at)
+            || !closed.log_sums.is_empty()
+                && !log_sum::forward(n, TRIANGULAR, &self.evaluator, at, of_sums, values);
+        let evaluator =
+            if trail.is_spare { self.spare_evaluator(values[0]) } else { &self.evaluator };
+        let Recipe { closed, body, .. } = &*evaluator.recipe;
         if !body.outputs.is_empty() {
             let (factors, rest) = points.body.split_at_mut(body.factors.len() * p);
-            let (own, registers) =
-                (&mut rest[..body.outputs.len() * p], &mut points.registers[trail.recipe]);
-            points.at.place(n, origin.uncertain, &body.factors, factors);
-            evaluator.forward(registers, p, factors, own, &mut trail.kept);
+            let own = &mut rest[..body.outputs.len() * p];
+            at.place(n, origin.uncertain, &body.factors, factors);
+            evaluator.forward(&mut points.registers, p, factors, own, kept);
             for (&j, y) in body.outputs.iter().zip(own.chunks_exact(p)) {
-                ValuesMut::of(half, values, j)
-                    .take(y, polynomials.iter().any(|own| own.output == j));
+                ValuesMut::of(half, values, j).take(y, closed.write(j));
             }
         }
         trail.is_short = match self.short {
-            Some(curved) if may_be_short && trail.recipe == 0 => {
+            Some(curved) if may_be_short && !trail.is_spare => {
                 self.moments.forward_short(n, curved, values, mean, stack, &mut trail.bends)
             }
             _ => false,
@@ -229,8 +258,11 @@ impl<T: Real> Unscented<T> {
         }
 
         self.sigma_points.forward(n, origin, at);
-        let evaluator = &mut self.evaluators[trail.recipe];
-        if evaluator.recipe.polynomials.is_empty() {
+        let evaluator = match self.spare.as_mut().filter(|_| trail.is_spare) {
+            Some(spare) => spare.evaluator.get_mut().expect(HAS_SPARE),
+            None => &mut self.evaluator,
+        };
+        if evaluator.recipe.closed.polynomials.is_empty() {
             at_bar.clear(zero);
         } else {
             at_bar.centres[n..].fill(zero);
@@ -244,6 +276,18 @@ impl<T: Real> Unscented<T> {
                 &mut at_bar.centres,
             );
         }
+        let [kept, of_sums] = &trail.kept;
+        if !evaluator.recipe.closed.log_sums.is_empty() {
+            log_sum::backward(
+                n,
+                TRIANGULAR,
+                evaluator,
+                (at, of_sums),
+                values_bar,
+                &mut points.body,
+                at_bar,
+            );
+        }
         let body = &evaluator.recipe.body;
         if !body.outputs.is_empty() {
             let inputs = &mut points.body[..(body.factors.len() + body.outputs.len()) * p];
@@ -252,13 +296,7 @@ impl<T: Real> Unscented<T> {
             for (&j, y_bar) in body.outputs.iter().zip(own.chunks_exact_mut(p)) {
                 Values::of(half, values_bar, j).spread(y_bar);
             }
-            evaluator.backward(
-                &mut points.registers[trail.recipe],
-                p,
-                inputs,
-                &trail.kept,
-                &mut points.body_bar,
-            );
+            evaluator.backward(&mut points.registers, p, inputs, kept, &mut points.body_bar);
             at_bar.gather(n, origin.uncertain, &evaluator.recipe.body.factors, &points.body_bar);
         }
         self.sigma_points.backward(n, origin, at_bar, bar);
@@ -271,9 +309,13 @@ impl<T: Real> Unscented<T> {
         let mut own = Params::take_mut(self.sizes, &mut params_bar);
         self.sigma_points.drain(&mut own);
         self.moments.drain(&mut own);
-        self.evaluators[0].drain(params_bar);
-        if let Some(beyond_clips) = self.evaluators.get_mut(1) {
-            beyond_clips.drain_onto(params_bar);
+        self.evaluator.drain(params_bar);
+        if let Some(spare) = self.spare.as_mut().and_then(|own| own.evaluator.get_mut()) {
+            let mut own = params_bar.to_vec();
+            spare.drain(&mut own);
+            for (total, bar) in params_bar.iter_mut().zip(own) {
+                *total += bar;
+            }
         }
     }
 }

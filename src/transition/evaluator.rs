@@ -5,41 +5,46 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use super::body::Body;
-use super::polynomial::{Clips, Parts, Polynomial};
-use super::{Registers, Reversal, Reverser, simplify};
+use super::parts::{Closed, Parts};
+use super::{Plan, Registers, Reversal, Reverser, simplify};
 use crate::memory::filled;
 use crate::real::Real;
 use crate::tape::Tape;
 
 #[derive(Debug)]
 pub struct Recipe {
-    pub polynomials: Vec<Polynomial>,
-    pub clips: Clips,
+    pub closed: Closed,
     pub body: Body,
-    /// From the parameters to the polynomials' coefficients, and then the body's.
+    /// From the parameters to the closed forms' coefficients, and then the body's.
     prelude: Tape,
-    n_polynomial: usize,
+    n_closed: usize,
     prelude_backward: OnceBox<Reversal>,
 }
 
 impl Recipe {
-    pub fn new(Parts { polynomials, clips, rest, tape }: Parts, n_factors: usize) -> Arc<Self> {
+    pub fn new(Parts { closed, rest, tape }: Parts, n_factors: usize) -> Arc<Self> {
         let tape = simplify::share_products(&tape, n_factors);
         let (prelude, body) = simplify::split(&tape, n_factors, rest.len());
-        let n_polynomial = tape.outputs.len() - rest.len();
+        let n_closed = tape.outputs.len() - rest.len();
         let (body, prelude_backward) = (Body::new(body, n_factors, rest), OnceBox::new());
-        Arc::new(Self { polynomials, clips, body, prelude, n_polynomial, prelude_backward })
+        Arc::new(Self { closed, body, prelude, n_closed, prelude_backward })
     }
 
     /// Roughly the number of arithmetic operations at one point.
     pub fn cost(&self) -> usize {
-        self.n_polynomial / 2 + self.body.alone::<f64>().cost()
+        let n_exponentials: usize =
+            self.closed.log_sums.iter().map(|own| own.factors.len() + 2).sum();
+        self.n_closed / 2 + 10 * n_exponentials + self.body.alone::<f64>().cost()
     }
 
     /// An output such that all others are linear in the latent factors.
     pub fn sole_curve(&self) -> Option<usize> {
-        let quadratic = self.polynomials.iter().filter(|own| !own.partners.is_empty());
-        let mut curved = quadratic.map(|own| own.output).chain(self.body.outputs.iter().copied());
+        let quadratic = self.closed.polynomials.iter().filter(|own| !own.partners.is_empty());
+        let log_sums = self.closed.log_sums.iter().map(|own| own.output);
+        let mut curved = quadratic
+            .map(|own| own.output)
+            .chain(log_sums)
+            .chain(self.body.outputs.iter().copied());
         let first = curved.next().unwrap_or(0);
         curved.all(|other| other == first).then_some(first)
     }
@@ -49,11 +54,9 @@ impl Recipe {
         if adjoint { self.body.reversible::<T>().n_kept } else { 0 }
     }
 
-    pub fn registers<T: Real>(&self, zero: T, adjoint: bool) -> Registers<T> {
-        match adjoint.then(|| self.body.reversible::<T>()) {
-            Some(plans) => Registers::new(zero, &[&plans.forward, &plans.backward]),
-            None => Registers::new(zero, &[self.body.alone::<T>()]),
-        }
+    pub fn plans<T: Real>(&self, adjoint: bool) -> [&Plan; 2] {
+        let both = adjoint.then(|| self.body.reversible::<T>());
+        both.map_or_else(|| [self.body.alone::<T>(); 2], |own| [&own.forward, &own.backward])
     }
 }
 
@@ -64,8 +67,6 @@ pub struct Evaluator<T: Real> {
     pub coefficients_bar: Vec<T>,
     table: Vec<T::Shared>,
     backward: Option<(Vec<T::Shared>, Reverser<T>)>,
-    /// Whether the body has run backward since the last drain.
-    has_run: bool,
 }
 
 const RUNS_BACKWARD: &str = "it was built to run backward";
@@ -75,7 +76,7 @@ impl<T: Real> Evaluator<T> {
     pub fn new(zero: T, recipe: &Arc<Recipe>, params: &[T::Shared], adjoint: bool) -> Self {
         let (Recipe { prelude, body, .. }, shared_zero) = (&**recipe, zero.shared(0.0));
         let coefficients = prelude.outputs_among(&prelude.values(shared_zero, params));
-        let own = &coefficients[recipe.n_polynomial..];
+        let own = &coefficients[recipe.n_closed..];
         let backward = adjoint.then(|| {
             let reversal = recipe.prelude_backward.get_or_init(|| Reversal::new(prelude).into());
             (body.reversible::<T>().backward.table(shared_zero, own), reversal.at(zero, params))
@@ -87,7 +88,6 @@ impl<T: Real> Evaluator<T> {
             table: forward.table(shared_zero, own),
             coefficients,
             backward,
-            has_run: false,
         }
     }
 
@@ -114,9 +114,8 @@ impl<T: Real> Evaluator<T> {
     ) {
         let (table, _) = self.backward.as_ref().expect(RUNS_BACKWARD);
         let plan = &self.recipe.body.reversible::<T>().backward;
-        let sums = &mut self.coefficients_bar[self.recipe.n_polynomial..];
+        let sums = &mut self.coefficients_bar[self.recipe.n_closed..];
         registers.run(plan, table, n_points, [inputs, kept], [factors_bar, &mut []], sums);
-        self.has_run = true;
     }
 
     /// Writes the parameters' cotangents since the last call.
@@ -124,17 +123,5 @@ impl<T: Real> Evaluator<T> {
     pub fn drain(&mut self, params_bar: &mut [T]) {
         let (_, prelude) = self.backward.as_mut().expect(RUNS_BACKWARD);
         prelude.drain(&mut self.coefficients_bar, params_bar);
-    }
-
-    /// Adds them, for a recipe that is all body and seldom runs.
-    #[inline(always)]
-    pub fn drain_onto(&mut self, params_bar: &mut [T]) {
-        if std::mem::take(&mut self.has_run) {
-            let mut own = params_bar.to_vec();
-            self.drain(&mut own);
-            for (total, bar) in params_bar.iter_mut().zip(own) {
-                *total += bar;
-            }
-        }
     }
 }

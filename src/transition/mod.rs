@@ -1,17 +1,18 @@
 //! A transition function, prepared to run over all the sigma points of a tile.
 //!
 //! Its tape is cut in three. The *prelude* turns the parameters into coefficients, once per call.
-//! [`Polynomial`]s of degree two take most of those. The *body* has all other terms. It runs at
+//! [Closed forms](parts) take most of those. The *body* has all other terms. It runs at
 //! each sigma point, and is compiled to a [`Plan`].
 
 mod body;
 mod compiler;
 mod evaluator;
 mod interpreter;
+mod parts;
 mod plan;
-mod polynomial;
 mod reversal;
 mod simplify;
+mod terms;
 
 use std::sync::Arc;
 
@@ -23,9 +24,9 @@ use crate::real::Real;
 use crate::tape::{MAX_TAPE_LENGTH, Symbol, Tape};
 pub(crate) use evaluator::{Evaluator, Recipe};
 pub(crate) use interpreter::Registers;
+use parts::Parts;
+pub(crate) use parts::{LogSum, Polynomial};
 pub(crate) use plan::Plan;
-use polynomial::Parts;
-pub(crate) use polynomial::Polynomial;
 pub(crate) use reversal::{Reversal, Reverser};
 
 /// A function from this period's factors to next period's latent factors.
@@ -58,7 +59,7 @@ struct Source {
 struct Compiled {
     n_factors: usize,
     tape: Tape,
-    /// With polynomials, and with a body alone. Each is built when it is first needed.
+    /// With closed forms, and with a body alone. Each is built when it is first needed.
     recipes: [OnceBox<Arc<Recipe>>; 2],
 }
 
@@ -74,7 +75,9 @@ impl TryFrom<Source> for Transition {
             "transition",
             "must return from 1 to {n_factors} latent factors, but returns {n_latent}"
         );
-        let tape = simplify::freeze_shifts(&tape, n_factors);
+        let tape = Tape::record(tape.n_inputs, |zero, inputs| {
+            tape.outputs_among(&tape.values(zero, inputs))
+        });
         Ok(Self(Arc::new(Compiled { n_factors, tape, recipes: Default::default() })))
     }
 }
@@ -126,14 +129,13 @@ impl Transition {
         })
     }
 
-    /// The recipe to use, and then any for the points beyond its clips. A recording cannot choose
-    /// between them, and polynomials know no uncertain observed factors.
+    /// The recipe to use, and any for the beliefs beyond its limits. A recording cannot choose
+    /// between them, and closed forms know no uncertain observed factors.
     pub(crate) fn recipes<T: Real>(
         &self, n_uncertain: usize,
-    ) -> impl Iterator<Item = &Arc<Recipe>> {
-        let has_clips = !self.recipe(false).clips.factors.is_empty();
-        let is_whole = n_uncertain > 0 || has_clips && T::RECORDS;
-        let fallback = (has_clips && !is_whole).then(|| self.recipe(true));
-        [self.recipe(is_whole)].into_iter().chain(fallback)
+    ) -> (&Arc<Recipe>, Option<&Arc<Recipe>>) {
+        let has_limits = self.recipe(false).closed.have_limits();
+        let is_whole = n_uncertain > 0 || has_limits && T::RECORDS;
+        (self.recipe(is_whole), (has_limits && !is_whole).then(|| self.recipe(true)))
     }
 }

@@ -2,63 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::real::Real;
-use crate::tape::{Binary, Id, Op, Symbol, Tape, Unary};
-
-/// Takes the derivative from m in `m + ln Σ cₖ exp(aₖ − m)`, where the cₖ are functions of the parameters.
-///
-/// The value does not depend on m, which is usually the largest aₖ, as in a CES function. Its
-/// derivative would take more work than all the rest.
-pub fn freeze_shifts(tape: &Tape, n_factors: usize) -> Tape {
-    let (varies, uses) = (tape.depends_on(|input| input < n_factors), tape.uses());
-    let sole = |id: Id| (uses[id as usize] == 1).then(|| tape.ops[id as usize]);
-    // The operations that subtract m, if nothing else reads any part of the sum.
-    let differences = |shift: Id, log: Id| {
-        let Op::Unary(Unary::Ln, sum) = sole(log)? else { return None };
-        let (mut pending, mut found) = (vec![sum], vec![]);
-        while let Some(id) = pending.pop() {
-            match sole(id)? {
-                Op::Binary(Binary::Add, a, b) => pending.extend([a, b]),
-                Op::Binary(Binary::Mul, c, a) | Op::Binary(Binary::Mul, a, c)
-                    if !varies[c as usize] =>
-                {
-                    pending.push(a)
-                }
-                Op::Unary(Unary::Exp, a) if matches!(sole(a)?, Op::Binary(Binary::Sub, _, m) if m == shift) => {
-                    found.push(a)
-                }
-                _ => return None,
-            }
-        }
-        Some(found)
-    };
-    // For each operation, the position of its operand that is frozen.
-    let mut frozen = vec![None; tape.ops.len()];
-    for (id, &op) in tape.ops.iter().enumerate() {
-        let Op::Binary(Binary::Add, a, b) = op else { continue };
-        for (position, shift, log) in [(0, a, b), (1, b, a)] {
-            if let Some(found) = differences(shift, log) {
-                found.into_iter().for_each(|difference| frozen[difference as usize] = Some(1));
-                frozen[id] = Some(position);
-            }
-        }
-    }
-
-    Tape::record(tape.n_inputs, |zero, inputs| {
-        let mut values: Vec<Symbol> = Vec::with_capacity(tape.ops.len());
-        for (&op, &frozen) in tape.ops.iter().zip(&frozen) {
-            values.push(match (op, frozen) {
-                (Op::Binary(op, a, b), Some(position)) => {
-                    let mut both = [values[a as usize], values[b as usize]];
-                    both[position] = both[position].with_derivative_of(zero);
-                    op.apply(both[0], both[1])
-                }
-                _ => op.apply(zero, inputs, &values),
-            });
-        }
-        tape.outputs_among(&values)
-    })
-}
+use crate::tape::{Binary, Id, Op, Tape};
 
 /// Turns `(c · a) · b` into `c · (a · b)` where several terms then share `a · b`.
 ///

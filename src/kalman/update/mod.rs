@@ -25,11 +25,12 @@
 mod adjoint;
 pub mod general;
 mod limited;
+mod pooled;
 
 use super::{Belief, BeliefMut};
 use crate::real::{Real, dot};
 use crate::slices::{take, take_mut};
-pub use adjoint::{Absorbed, BeliefBar, ResidualBar};
+pub use adjoint::{Absorbed, BeliefBar, GroupBar, ResidualBar};
 pub use limited::Limited;
 
 /// Below this ρ, whose inverse could overflow, a measurement counts as exact.
@@ -156,10 +157,17 @@ impl<T: Real> Group<T> {
     /// Step 2, for each measurement. `target` is y less the controls' part.
     #[inline(always)]
     pub fn absorb(&mut self, equation: Equation<T>, target: T, present: T::Mask) -> Residual<T> {
-        let (residual, left) = (self.residual(equation, target, present), self.progress.left);
+        let residual = self.residual(equation, target, present);
+        self.follow(equation, residual, present);
+        residual
+    }
+
+    /// Moves a, b and ρ, given the residual.
+    #[inline(always)]
+    pub fn follow(&mut self, equation: Equation<T>, residual: Residual<T>, present: T::Mask) {
+        let left = self.progress.left;
         self.advance(equation.loading, residual);
         self.progress.left = T::select(present, left * equation.noise * residual.precision, left);
-        residual
     }
 
     #[inline(always)]
