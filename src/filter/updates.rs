@@ -134,7 +134,7 @@ impl<T: Real> Updates<T> {
         let first = m * schedule.n_updates();
         sized!(any, n, {
             let groups = &mut self.groups[m * schedule.runs.len()..][runs.clone()];
-            let (trails, [room, _]) =
+            let (trails, [room, spare]) =
                 (&mut self.trails[m * schedule.trail_length..], &mut self.vectors);
             let (residuals, progress) = (&mut self.residuals[first..], &mut self.progress[first..]);
             for (run, kept) in schedule.runs[runs].iter().zip(groups) {
@@ -170,7 +170,7 @@ impl<T: Real> Updates<T> {
                     group = Group::new(group.mean, group.variance);
                 }
                 *kept = group;
-                group.apply(n, direction, trail, belief.reborrow());
+                group.apply(n, direction, trail, belief.reborrow(), spare);
                 if run.factor.is_none() {
                     after[..n].copy_from_slice(&belief.state[..n]);
                     after[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);

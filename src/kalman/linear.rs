@@ -27,7 +27,7 @@ use super::{IN, OUT, Origin, OriginBar, Sizes, column_size};
 use crate::matrix::{matrix, matrix_mut, sum};
 use crate::memory::filled;
 use crate::operands::operands;
-use crate::real::Real;
+use crate::real::{Real, cached, scratch};
 use crate::tape::Tape;
 use crate::transition::{Reversal, Reverser};
 
@@ -112,6 +112,7 @@ impl Form {
 pub struct Linear<T: Real> {
     folded: Vec<T::Shared>,
     folded_bar: Vec<T>,
+    room: Vec<T>,
     /// None if nothing runs backward.
     unfold: Option<Reverser<T>>,
 }
@@ -120,7 +121,8 @@ impl<T: Real> Linear<T> {
     pub fn new(zero: T, form: &Form, params: &[T::Shared], adjoint: bool) -> Self {
         let folded = form.fold(zero.shared(0.0), params);
         let folded_bar = filled(zero, if adjoint { folded.len() } else { 0 });
-        Self { folded, folded_bar, unfold: adjoint.then(|| form.unfold().at(zero, params)) }
+        let room = filled(zero, if adjoint { form.sizes.n_latent } else { 0 });
+        Self { folded, folded_bar, room, unfold: adjoint.then(|| form.unfold().at(zero, params)) }
     }
 
     /// Steps 1 and 2. With `triangular`, R is not read below its diagonal.
@@ -129,7 +131,7 @@ impl<T: Real> Linear<T> {
         &self, n: usize, origin: Origin<T>, triangular: bool, mean: &mut [T], stack: &mut Stack<T>,
     ) {
         let Origin { belief, observed, uncertain, sds } = origin;
-        let (x, r) = (&belief.state[..n], matrix(n, n, belief.upper_chol));
+        cached!(x = &belief.state[..n]);
         let folded = Folded::take((n, observed.len()), &mut &self.folded[..]);
         let g = matrix(n, n, folded.slopes);
         let g_observed = matrix(n, observed.len(), folded.observed_slopes);
@@ -141,11 +143,14 @@ impl<T: Real> Linear<T> {
         }
 
         let mut a = stack.a_mut(n + uncertain.len(), n);
-        for j in 0..n {
-            for i in 0..n {
-                let first = if triangular { i } else { 0 };
-                a[(i, j)] = sum!(l in first..n => r[(i, l)], shared g[(j, l)]);
+        for i in 0..n {
+            let first = if triangular { i } else { 0 };
+            cached!(r_i = &belief.upper_chol[i * n..][first..n]);
+            for j in 0..n {
+                a[(i, j)] = sum!(l in first..n => r_i[l - first], shared g[(j, l)]);
             }
+        }
+        for j in 0..n {
             for (q, &k) in uncertain.iter().enumerate() {
                 a[(n + q, j)] = sds[q] * sds[q].spread(g_observed[(j, k)]);
             }
@@ -186,8 +191,15 @@ impl<T: Real> Linear<T> {
         let mut r_bar = matrix_mut(n, n, bar.belief.upper_chol);
         for l in 0..n {
             bar.belief.state[l] = sum!(j in 0..n => mean_bar[j], shared g[(j, l)]);
+            scratch!(column = [x[0].constant(0.0); n] or self.room);
+            for j in 0..n {
+                let slope = x[0].spread(g[(j, l)]);
+                for i in 0..n {
+                    column[i] = a_bar[(i, j)].mul_add(slope, column[i]);
+                }
+            }
             for i in 0..n {
-                r_bar[(i, l)] = sum!(j in 0..n => a_bar[(i, j)], shared g[(j, l)]);
+                r_bar[(i, l)] = column[i];
             }
         }
         for (k, bar) in bar.observed.iter_mut().enumerate() {
@@ -201,10 +213,12 @@ impl<T: Real> Linear<T> {
         let mut g_bar = matrix_mut(n, n, folded_bar.slopes);
         let mut g_observed_bar = matrix_mut(n, observed.len(), folded_bar.observed_slopes);
         for j in 0..n {
+            let own_mean_bar = mean_bar[j];
+            cached!(a_bar_j = &stack_bar.columns[j * (n + uncertain.len())..][..n]);
             for l in 0..n {
-                let from_mean = mean_bar[j].mul_add(x[l], g_bar[(j, l)]);
+                let from_mean = own_mean_bar.mul_add(x[l], g_bar[(j, l)]);
                 let rows = if triangular { l + 1 } else { n };
-                g_bar[(j, l)] = sum!(from_mean; i in 0..rows => a_bar[(i, j)], r[(i, l)]);
+                g_bar[(j, l)] = sum!(from_mean; i in 0..rows => a_bar_j[i], r[(i, l)]);
             }
             for k in 0..observed.len() {
                 g_observed_bar[(j, k)] = mean_bar[j].mul_add(observed[k], g_observed_bar[(j, k)]);

@@ -85,7 +85,7 @@ pub fn forward<T: Real>(
             let scale = zero.spread(coefficients[own.first]);
             ValuesMut::of(n, values, own.output).take_scaled(logs, scale, shift[0], own.adds);
         }
-        !T::any(!total_size.less(zero.constant(LARGEST_EXPONENT)))
+        !T::any(zero.constant(LARGEST_EXPONENT).less(total_size) & total_size.finite())
     })
 }
 

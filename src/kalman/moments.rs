@@ -229,7 +229,8 @@ impl<T: Real> Moments<T> {
             bends[i] = bends[i] * share.only_if(counts);
         }
         (bends[n + 1], stack.diagonal[curved]) = (shock * share, merged);
-        !T::any(is_extreme(size.larger(shock.abs())) & !(size.equals(zero) & shock.equals(zero)))
+        let size = size.larger(shock.abs());
+        !T::any(is_extreme(size) & size.finite() & !size.equals(zero))
     }
 
     #[inline(always)]

@@ -173,7 +173,7 @@ impl<T: Real> Unscented<T> {
                 }
                 total += size;
             }
-            T::any(!total.less(total.constant(clips.limit)))
+            T::any(total.constant(clips.limit).at_most(total))
         })
     }
 

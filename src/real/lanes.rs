@@ -139,21 +139,23 @@ impl<S: Simd> Real for Lanes<S> {
         Self(both!(a = field => S::f64s::from_bits(a.to_bits() << 52)))
     }
     #[inline(always)]
-    fn special(mut self, function: Special) -> Self {
-        match function {
+    fn special(self, function: Special) -> Self {
+        let mut value = match function {
             Special::Erf => return enter!(self, normal::erf(self)),
             Special::Erfc => return enter!(self, normal::erfc(self)),
             Special::Atan => return enter!(self, trigonometry::atan(self)),
-            _ if Self::any(self.constant(trigonometry::LARGEST_ANGLE).less(self.abs())) => {}
-            Special::Sin => return enter!(self, trigonometry::sin(self)),
-            Special::Cos => return enter!(self, trigonometry::cos(self)),
-        }
-        for vector in &mut self.0 {
-            for lane in vector.as_mut_slice() {
-                *lane = lane.special(function);
+            Special::Sin => enter!(self, trigonometry::sin(self)),
+            Special::Cos => enter!(self, trigonometry::cos(self)),
+        };
+        if Self::any(self.constant(trigonometry::LARGEST_ANGLE).less(self.abs())) {
+            for (values, angles) in value.0.iter_mut().zip(self.0) {
+                let lanes = values.as_mut_slice().iter_mut().zip(angles.as_slice());
+                for (value, angle) in lanes.filter(|(value, _)| value.is_nan()) {
+                    *value = angle.special(function);
+                }
             }
         }
-        self
+        value
     }
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {

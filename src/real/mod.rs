@@ -235,6 +235,24 @@ macro_rules! scratch {
 }
 pub(crate) use scratch;
 
+/// Declares `$name` as the entries of `$slice`. Within [`sized!`] a few are loaded only once, as no
+/// store can then change them.
+macro_rules! cached {
+    ($name:ident = $slice:expr) => {
+        let $name = $slice;
+        let mut local = [$name[0]; 13];
+        let $name = if const { T::TUNED && !T::HAS_DERIVATIVE } && $name.len() <= local.len() {
+            for at in 1..$name.len() {
+                local[at] = $name[at];
+            }
+            &local[..$name.len()]
+        } else {
+            &$name[..]
+        };
+    };
+}
+pub(crate) use cached;
+
 #[inline(always)]
 pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize) -> R) -> R {
     // Second derivatives do three times the work in each loop, and gain little.

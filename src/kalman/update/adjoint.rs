@@ -13,7 +13,7 @@
 use super::{Direction, Equation, Group, Progress, Residual, Trail};
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
-use crate::real::{Real, dot};
+use crate::real::{Real, cached, dot, scratch};
 
 /// The cotangents of e and S.
 #[derive(Clone, Copy)]
@@ -87,19 +87,17 @@ impl<T: Real> Group<T> {
     ) -> GroupBar<T> {
         let (Trail { g, gamma, .. }, zero) = (Trail::read(n, trail), self.mean.constant(0.0));
         let (upper_bar, products) = (&bar.upper_chol[..n * n], &mut bar.products[..n]);
-        let (mut shift, mut squeeze) = (dot(g, &bar.state), zero);
+        cached!(g = g);
+        let (mut shift, mut squeeze, variance) = (dot(g, &bar.state), zero, self.variance);
         for i in 0..n {
             products[i] = dot(g, &upper_bar[i * n..]);
-            squeeze = gamma[i].mul_add(
-                match direction {
-                    Direction::Factor(j) if i > j => continue,
-                    Direction::Factor(j) => {
-                        upper_bar[i * n + j].mul_add(self.variance, products[i])
-                    }
-                    Direction::Combination(_) => products[i],
-                },
-                squeeze,
-            );
+            let product = match direction {
+                Direction::Factor(j) => upper_bar[i * n..][..n][j].mul_add(variance, products[i]),
+                Direction::Combination(_) => products[i],
+            };
+            if direction.reads_row(i) {
+                squeeze = gamma[i].mul_add(product, squeeze);
+            }
         }
         if let Direction::Factor(j) = direction {
             shift = bar.state[j].mul_add(self.variance, shift);
@@ -178,33 +176,33 @@ impl<T: Real> Group<T> {
     ) {
         let (Trail { f, g, gamma, keep }, Progress { shift, left }) =
             (Trail::read(n, trail), self.progress);
-        let (state_bar, upper_bar, sums) =
-            (&mut bar.state[..n], &mut bar.upper_chol[..n * n], &mut bar.sums[..n]);
-        let (products, whitened, zero) =
-            (&bar.products[..n], &mut bar.whitened[..n], shift.constant(0.0));
-        direction.times_m(n, left, self.shrink * dot(g, state_bar), state_bar);
+        let (state_bar, upper_bar) = (&mut bar.state[..n], &mut bar.upper_chol[..n * n]);
+        let (products, whitened) = (&bar.products[..n], &mut bar.whitened[..n]);
+        let (shrink, zero) = (self.shrink, shift.constant(0.0));
+        direction.times_m(n, left, shrink * dot(g, state_bar), state_bar);
         // Wᵀ has `keep` on its diagonal, and −b γᵢ fₗ in row l below it.
         let mut whitened_sum = zero;
-        for sum in sums.iter_mut() {
-            *sum = zero;
+        scratch!(sums = [zero; n] or bar.sums);
+        for l in 0..n {
+            sums[l] = shift * state_bar[l];
         }
         for i in 0..n {
-            let row = &mut upper_bar[i * n..][..n];
-            direction.times_m(n, left, self.shrink * products[i], row);
+            let (row, old) = (&mut upper_bar[i * n..][..n], whitened[i]);
             if !direction.reads_row(i) {
-                direction.add_to(n, shift * whitened[i], row);
+                direction.times_m(n, left, shrink.mul_add(products[i], -(shift * old)), row);
                 continue;
             }
-            let (mix, old) = (-(self.shrink * gamma[i]), whitened[i]);
+            direction.times_m(n, left, shrink * products[i], row);
+            let (mix, f, keep) = (-(shrink * gamma[i]), f[i], keep[i]);
             for l in 0..n {
                 let old = row[l];
-                row[l] = f[i].mul_add(shift.mul_add(state_bar[l], sums[l]), keep[i] * old);
+                row[l] = f.mul_add(sums[l], keep * old);
                 sums[l] = mix.mul_add(old, sums[l]);
             }
-            let moved = f[i].mul_add(whitened_sum, keep[i] * old);
+            let moved = f.mul_add(whitened_sum, keep * old);
             whitened_sum = mix.mul_add(old, whitened_sum);
-            direction.add_to(n, (own.variance * 2.0).mul_add(f[i], shift * moved), row);
-            whitened[i] = own.mean.mul_add(f[i], moved);
+            direction.add_to(n, (own.variance * 2.0).mul_add(f, shift * moved), row);
+            whitened[i] = own.mean.mul_add(f, moved);
         }
         direction.add_to(n, own.mean, state_bar);
     }

@@ -102,7 +102,7 @@ impl<T: Real> General<T> {
                 )
             }
         };
-        self.group.apply(n, direction, &mut self.trail, belief);
+        self.group.apply(n, direction, &mut self.trail, belief, &mut self.stack.sizes);
     }
 
     /// `new_bar` is in the old units. Returns the cotangents of σ² and of the error.

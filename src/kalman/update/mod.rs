@@ -28,7 +28,7 @@ mod limited;
 mod pooled;
 
 use super::{Belief, BeliefMut};
-use crate::real::{Real, dot};
+use crate::real::{Real, dot, scratch};
 use crate::slices::{take, take_mut};
 pub use adjoint::{Absorbed, BeliefBar, GroupBar, ResidualBar};
 pub use limited::Limited;
@@ -189,43 +189,47 @@ impl<T: Real> Group<T> {
         self.progress.shift = gain.mul_add(value, self.progress.shift);
     }
 
-    /// Step 3: moves the belief, and completes the trail.
+    /// Step 3: moves the belief, and completes the trail. `room` is (n).
     #[inline(always)]
-    pub fn apply(&self, n: usize, direction: Direction<T>, trail: &mut [T], belief: BeliefMut<T>) {
+    pub fn apply(
+        &self, n: usize, direction: Direction<T>, trail: &mut [T], belief: BeliefMut<T>,
+        room: &mut [T],
+    ) {
         let (upper, Trail { f, g, gamma, keep }) =
             (&mut belief.upper_chol[..n * n], Trail::write(n, trail));
         let Progress { shift, left } = self.progress;
         let (zero, one) = (left.constant(0.0), left.constant(1.0));
         let left = left.only_if(!left.less(one * EXACT)).with_derivative_of(left);
-        for entry in g.iter_mut() {
-            *entry = zero;
-        }
-        let (mut below, mut root_below) = (left, left.sqrt());
+        scratch!(sums = [zero; n] or room);
+        let (mut below, mut root_below, shrink) = (left, left.sqrt(), self.shrink);
         for i in (0..n).rev() {
             if !direction.reads_row(i) {
                 continue;
             }
-            let alpha = (self.shrink * f[i]).mul_add(f[i], below);
+            let (f, row) = (f[i], &mut upper[i * n..][..n]);
+            let alpha = (shrink * f).mul_add(f, below);
             let root = if i == 0 { one } else { alpha.sqrt() };
             // An exact measurement empties the last row that it reads, and spares later ones.
             let inverse = (root * root_below).recip();
             let inverse = inverse.only_if(!below.equals(zero)).with_derivative_of(inverse);
-            (keep[i], gamma[i]) =
-                (T::select(alpha.equals(zero), one, below * inverse), f[i] * inverse);
-            let (mix, row) = (-(self.shrink * gamma[i]), &mut upper[i * n..][..n]);
+            let (own_keep, own_gamma) =
+                (T::select(alpha.equals(zero), one, below * inverse), f * inverse);
+            (keep[i], gamma[i]) = (own_keep, own_gamma);
+            let mix = -(shrink * own_gamma);
             for l in i..n {
                 let old = row[l];
-                row[l] = mix.mul_add(g[l], keep[i] * old);
-                g[l] = f[i].mul_add(old, g[l]);
+                row[l] = mix.mul_add(sums[l], own_keep * old);
+                sums[l] = f.mul_add(old, sums[l]);
             }
             if let Direction::Factor(j) = direction {
                 // The same number without the cancellation.
-                row[j] = gamma[i] * left;
+                row[j] = own_gamma * left;
             }
             (below, root_below) = (alpha, root);
         }
-        for (state, &g) in belief.state[..n].iter_mut().zip(&*g) {
-            *state = shift.mul_add(g, *state);
+        let state = &mut belief.state[..n];
+        for l in 0..n {
+            (state[l], g[l]) = (shift.mul_add(sums[l], state[l]), sums[l]);
         }
         if let Direction::Factor(j) = direction {
             g[j] = zero;
