@@ -1,25 +1,27 @@
 //! The crate's own threads.
 
 use std::cell::Cell;
+use std::num::NonZero;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{Scope, ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::error::Result;
 use crate::interrupt::{self, Flag};
 
-/// How long the caller polls for its helpers before it sleeps, as waking takes about this.
+/// How long a thread polls before it sleeps, as waking takes about this: the caller for its helpers,
+/// and a helper for the next call.
 const POLL: Duration = Duration::from_micros(200);
 
 /// The pool of one process. Threads do not survive `fork`, so a child appends its own.
 /// No lock guards the list, since a child could inherit it locked.
 struct Pools {
     process: u32,
-    /// Empty if the system refuses new threads.
+    /// The caller's helpers. Empty if it needs none, or the system refuses new threads.
     pool: Option<ThreadPool>,
     next: OnceBox<Pools>,
 }
@@ -29,11 +31,12 @@ fn pool() -> Option<&'static ThreadPool> {
     let (mut cell, process) = (&FIRST, std::process::id());
     loop {
         let entry = cell.get_or_init(|| {
-            // Rayon reads `RAYON_NUM_THREADS`, and otherwise the CPU affinity and quota.
-            let pool = ThreadPoolBuilder::new()
-                .thread_name(|index| format!("skillmodels-{index}"))
-                .build();
-            Box::new(Pools { process, pool: pool.ok(), next: OnceBox::new() })
+            let given = std::env::var("RAYON_NUM_THREADS").ok().and_then(|text| text.parse().ok());
+            let count = given.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
+            let builder =
+                ThreadPoolBuilder::new().thread_name(|index| format!("skillmodels-{index}"));
+            let pool = (count > 1).then(|| builder.num_threads(count - 1).build().ok()).flatten();
+            Box::new(Pools { process, pool, next: OnceBox::new() })
         });
         if entry.process == process {
             return entry.pool.as_ref();
@@ -44,12 +47,13 @@ fn pool() -> Option<&'static ThreadPool> {
 
 /// The most threads that one call uses.
 pub fn n_threads() -> usize {
-    pool().map_or(1, ThreadPool::current_num_threads)
+    pool().map_or(1, |pool| pool.current_num_threads() + 1)
 }
 
 thread_local! {
     /// Whether this thread is in a task of [`each`], where the other threads have their own.
     static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+    static IS_LINGERING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Ends a thread's share of [`each`], also when it unwinds.
@@ -80,7 +84,7 @@ pub fn spread<T: Send + Sync>(
 ) -> Result<Vec<T>> {
     let results: Vec<OnceLock<Result<T>>> = (0..count).map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
-    share(count, &|_| {
+    let work = || {
         let _busy = Busy(IS_BUSY.replace(true));
         loop {
             interrupt::check();
@@ -90,42 +94,76 @@ pub fn spread<T: Send + Sync>(
                 next.store(count, Ordering::Relaxed);
             }
         }
-    });
+    };
+    share(count, &work, work);
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
-/// Counts a helper out, also when it unwinds.
-struct Helper<'a> {
-    running: &'a AtomicUsize,
-    caller: &'a Thread,
+/// What the helpers of one call share.
+struct Helpers<'a> {
+    task: &'a (dyn Fn() + Sync),
+    flag: Flag,
+    running: AtomicUsize,
+    caller: Thread,
 }
 
-impl Drop for Helper<'_> {
+/// Counts a helper out, also when it unwinds.
+struct Leaving<'a>(&'a Helpers<'a>);
+
+impl Drop for Leaving<'_> {
     fn drop(&mut self) {
-        if self.running.fetch_sub(1, Ordering::Release) == 1 {
-            self.caller.unpark();
+        if self.0.running.fetch_sub(1, Ordering::Release) == 1 {
+            self.0.caller.unpark();
         }
     }
 }
 
-/// Runs `task` on up to `wanted` threads at once. It gets `true` on the caller's thread.
-pub fn share(wanted: usize, task: &(dyn Fn(bool) + Sync)) {
-    let Some(pool) = (wanted > 1 && !IS_BUSY.get()).then(pool).flatten() else {
-        return task(true);
-    };
-    let n_helpers = wanted.min(pool.current_num_threads()) - 1;
-    let (running, caller) = (&AtomicUsize::new(n_helpers), &thread::current());
-    let flag = Flag::of_this_thread();
-    pool.in_place_scope(|scope| {
-        for _ in 0..n_helpers {
-            scope.spawn(|_| {
-                let _helper = Helper { running, caller };
-                flag.obey(|| task(false));
+impl<'a> Helpers<'a> {
+    /// Starts `count` helpers. Each starts half of those that are left, so no thread wakes many.
+    fn start(&'a self, scope: &Scope<'a>, mut count: usize) {
+        while count > 0 {
+            let others = (count - 1) / 2;
+            count -= others + 1;
+            scope.spawn(move |scope| {
+                let _leaving = Leaving(self);
+                self.start(scope, others);
+                self.flag.obey(self.task);
+                if !IS_LINGERING.get() {
+                    rayon::spawn(linger);
+                }
             });
         }
-        task(true);
+    }
+}
+
+/// Keeps a helper awake for the next call, which an optimiser makes within microseconds.
+fn linger() {
+    if IS_LINGERING.replace(true) {
+        return;
+    }
+    let mut last_task = Instant::now();
+    while last_task.elapsed() < POLL {
+        match rayon::yield_now() {
+            Some(Yield::Executed) => last_task = Instant::now(),
+            _ => thread::yield_now(),
+        }
+    }
+    IS_LINGERING.set(false);
+}
+
+/// Runs `own` on this thread, and meanwhile `task` on helpers, on up to `wanted` threads in all.
+pub fn share<R>(wanted: usize, task: &(dyn Fn() + Sync), own: impl FnOnce() -> R) -> R {
+    let Some(pool) = (wanted > 1 && !IS_BUSY.get()).then(pool).flatten() else {
+        return own();
+    };
+    let count = (wanted - 1).min(pool.current_num_threads());
+    let (flag, caller) = (Flag::of_this_thread(), thread::current());
+    let helpers = &Helpers { task, flag, running: AtomicUsize::new(count), caller };
+    pool.in_place_scope(|scope| {
+        helpers.start(scope, count);
+        let result = own();
         let start = Instant::now();
-        while running.load(Ordering::Acquire) > 0 {
+        while helpers.running.load(Ordering::Acquire) > 0 {
             if start.elapsed() < POLL {
                 thread::yield_now();
             } else {
@@ -133,5 +171,6 @@ pub fn share(wanted: usize, task: &(dyn Fn(bool) + Sync)) {
                 interrupt::check();
             }
         }
-    });
+        result
+    })
 }

@@ -71,6 +71,7 @@ pub struct Sample {
     resident: Arc<Resident>,
     /// For each resident row, its row in the panel.
     order: Arc<[usize]>,
+    ones: Arc<[f64]>,
     condensed: Arc<OnceBox<Option<Condensed>>>,
     gpu: Option<u16>,
     /// The gradients in the job that it serves.
@@ -106,6 +107,7 @@ impl Filter {
                 passes,
                 resident: Arc::new(resident),
                 order: order.into(),
+                ones: filled(1.0, n_obs).into(),
                 condensed: Arc::default(),
                 gpu: None,
                 n_passes: FIT_PASSES,
@@ -318,7 +320,7 @@ impl Sample {
                 return Ok(found);
             }
         }
-        self.gradient_over(&self.resident, params, &filled(1.0, self.n_obs()))
+        self.gradient_over(&self.resident, params, &self.ones)
     }
 
     fn visit_slabs(

@@ -66,6 +66,8 @@ impl Signature {
     }
 }
 
+pub type Visit<'a, T> = &'a mut dyn FnMut(&mut [T]);
+
 pub trait Kernel: Send + Sync + 'static {
     /// Parameters in the form that rows need, scratch memory, and running sums.
     type Work<T: Real>;
@@ -84,6 +86,19 @@ pub trait Kernel: Send + Sync + 'static {
 
     /// Writes the running sums, and starts them again. Only called if there are any.
     fn drain<T: Real>(&self, _work: &mut Self::Work<T>, _sums: &mut [T]) {}
+
+    /// Shows `visit` the numbers of which [`Kernel::drain`] is a linear function, and expects it to
+    /// clear them. That is cheaper where it can wait until all rows are done. `room` is as long as
+    /// the sums.
+    fn collect<T: Real>(&self, work: &mut Self::Work<T>, room: &mut [T], visit: Visit<T>) {
+        self.drain(work, room);
+        visit(room);
+    }
+
+    /// Writes the sums, where `set` gives those numbers their values, in the same order.
+    fn finish<T: Real>(&self, _work: &mut Self::Work<T>, sums: &mut [T], set: Visit<T>) {
+        set(sums);
+    }
 }
 
 /// The buffers of one call. Each is row-major.

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::batch::{Backend, Buffers, Kernel, Signature, Tiles};
 use crate::error::Result;
-use crate::memory::filled;
+use crate::memory::zeros;
 use crate::operands::{Operand, width};
 use crate::slices::take_mut;
 use crate::threads;
@@ -29,10 +29,12 @@ const THREAD_COST: usize = 15_000;
 /// Moving a number between its row and its lane costs about this many operations.
 const COST_PER_MOVE: usize = 3;
 /// Emptying a running sum costs about this many operations, times what it may add.
-const COST_PER_SUM: usize = 400;
+const COST_PER_SUM: usize = 200;
 const MAX_CHUNKS: usize = 256;
 /// With many sums there are fewer chunks, so that their partial sums stay below this.
-const MAX_PARTIAL_SUMS: usize = 1 << 19;
+const MAX_PARTIAL_SUMS: usize = 1 << 20;
+/// Adding this many partial sums pays for one more thread.
+const SUMS_PER_THREAD: usize = 1 << 14;
 
 pub struct OnCpu<K> {
     kernel: Arc<K>,
@@ -108,43 +110,66 @@ fn run_tiles<K: Kernel, T: Tile>(
     let n_moved = width(&signature.inputs, true) + width(&signature.outputs, true);
     let cost = (signature.cost + COST_PER_MOVE * n_moved).max(1);
     let ranges = chunk_rows(n_rows, T::LANES, cost, n_sums);
-    let mut partial_sums = filled(0.0, ranges.len() * n_sums);
-    let mut rest = &mut partial_sums[..];
+    let mut partial_sums = vec![vec![]; ranges.len()];
     let chunks: Vec<_> = ranges
         .into_iter()
-        .map(|rows| {
+        .zip(&mut partial_sums)
+        .map(|(rows, sums)| {
             let parts = row_outputs.iter_mut().zip(&row_operands);
             let outputs =
                 parts.map(|(output, operand)| take_mut(output, operand.len(rows.len()))).collect();
-            Chunk { rows, outputs, sums: take_mut(&mut rest, n_sums) }
+            Chunk { rows, outputs, sums }
         })
         .collect();
 
     let wanted = (cost.saturating_mul(n_rows / T::LANES) / THREAD_COST).min(chunks.len());
     let chunks = Mutex::new(chunks.into_iter());
-    threads::share(wanted, &|is_caller| {
-        // From opposite ends, two threads meet the same rows in each call, still in cache.
+    let new_worker = || Worker::get(&**kernel, signature, token, zero, &shared);
+    let keep = |worker: Box<Worker<K, T>>| _ = resident.map(|_| worker.keep(token));
+    let work = |is_from_front: bool| {
         let next = || {
             let mut chunks = chunks.lock().expect("nothing panics under this lock");
-            if is_caller { chunks.next() } else { chunks.next_back() }
+            if is_from_front { chunks.next() } else { chunks.next_back() }
         };
         let mut worker = None;
         while let Some(chunk) = next() {
-            let new = || Worker::get(&**kernel, signature, token, zero, &shared);
-            worker.get_or_insert_with(new).run(kernel, &row_inputs, chunk);
+            worker.get_or_insert_with(new_worker).run(kernel, &row_inputs, chunk);
         }
-        if let (Some(worker), Some(_)) = (worker, resident) {
-            worker.keep(token);
-        }
-    });
+        worker
+    };
+    // From opposite ends, two threads meet the same rows in each call, still in cache. But resident
+    // rows are sorted by their work, and the longest should start first.
+    let help = || work(resident.is_some()).into_iter().for_each(keep);
+    let mut worker = threads::share(wanted, &help, || work(true));
     drop(chunks);
 
-    let mut start = 0;
-    for (output, operand) in sum_outputs {
-        output.fill(0.0);
-        for sums in partial_sums.chunks(n_sums.max(1)) {
-            output.iter_mut().zip(&sums[start..]).for_each(|(total, sum)| *total += sum);
-        }
-        start += operand.width;
+    let sums = sum_outputs.into_iter().flat_map(|(output, _)| output);
+    if n_sums > 0 && n_rows > 0 {
+        let found = worker.get_or_insert_with(new_worker).finish(kernel, &add_up(&partial_sums));
+        sums.zip(found).for_each(|(sum, found)| *sum = found);
+    } else {
+        sums.for_each(|sum| *sum = 0.0);
     }
+    worker.into_iter().for_each(keep);
+}
+
+/// Each total is added in the chunks' order.
+fn add_up(partial_sums: &[Vec<f64>]) -> Vec<f64> {
+    const BLOCK: usize = 128;
+    let mut totals = zeros(partial_sums[0].len());
+    let wanted = partial_sums.len() * totals.len() / SUMS_PER_THREAD;
+    let blocks = Mutex::new(totals.chunks_mut(BLOCK).enumerate());
+    let next = || blocks.lock().expect("nothing panics under this lock").next();
+    let add = || {
+        while let Some((block, totals)) = next() {
+            for sums in partial_sums {
+                totals
+                    .iter_mut()
+                    .zip(&sums[block * BLOCK..])
+                    .for_each(|(total, sum)| *total += sum);
+            }
+        }
+    };
+    threads::share(wanted, &add, add);
+    totals
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use super::tile::Tile;
 use crate::batch::{Kernel, Signature, Tiles};
 use crate::interrupt;
-use crate::memory::filled;
+use crate::memory::{filled, reserve};
 use crate::operands::width;
 use crate::real::enter;
 use crate::slices::{take, take_mut};
@@ -30,7 +30,7 @@ pub struct Chunk<'a> {
     pub rows: Range<usize>,
     /// This chunk's part of each per-row output.
     pub outputs: Vec<&'a mut [f64]>,
-    pub sums: &'a mut [f64],
+    pub sums: &'a mut Vec<f64>,
 }
 
 /// The per-row inputs of a call.
@@ -48,6 +48,8 @@ pub struct Worker<K: Kernel, T: Tile> {
     gathered: Vec<f64>,
     outputs: Vec<T>,
     sums: Vec<T>,
+    /// How many numbers the last chunk has collected.
+    n_totals: usize,
     cost: usize,
     /// The work since the last look at whether the call has been interrupted.
     unchecked: usize,
@@ -90,6 +92,7 @@ impl<K: Kernel, T: Tile> Worker<K, T> {
             gathered: Vec::new(),
             outputs: filled(zero, width(&signature.outputs, true)),
             sums: filled(zero, width(&signature.outputs, false)),
+            n_totals: 0,
             cost: signature.cost.max(1),
             unchecked: 0,
         })
@@ -139,13 +142,37 @@ impl<K: Kernel, T: Tile> Worker<K, T> {
             }
         }
         if !self.sums.is_empty() {
-            kernel.drain(&mut self.work, &mut self.sums);
+            let (zero, totals) = (self.zero, chunk.sums);
+            reserve(totals, self.n_totals);
+            kernel.collect(&mut self.work, &mut self.sums, &mut |sums| {
+                let start = totals.len();
+                reserve(totals, sums.len());
+                totals.resize(start + sums.len(), 0.0);
+                enter!(
+                    zero,
+                    for (total, lanes) in totals[start..].iter_mut().zip(sums) {
+                        *total = std::mem::replace(lanes, zero).total(count);
+                    }
+                )
+            });
+            self.n_totals = totals.len();
+        }
+    }
+
+    /// The kernel's sums, from the totals of what all chunks have collected.
+    pub fn finish(
+        &mut self, kernel: &K, mut totals: &[f64],
+    ) -> impl Iterator<Item = f64> + use<'_, K, T> {
+        let zero = self.zero;
+        kernel.finish(&mut self.work, &mut self.sums, &mut |sums| {
+            let own = take(&mut totals, sums.len());
             enter!(
-                self.zero,
-                for (sum, lanes) in chunk.sums.iter_mut().zip(&self.sums) {
-                    *sum = lanes.total(count);
+                zero,
+                for (lanes, &total) in sums.iter_mut().zip(own) {
+                    *lanes = zero.spread(total);
                 }
             )
-        }
+        });
+        self.sums.iter().map(|lanes| lanes.total(1))
     }
 }

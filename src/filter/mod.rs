@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::batch::{Kernel, Signature};
+use crate::batch::{Kernel, Signature, Visit};
 use crate::error::{Result, check_shape};
 use crate::kalman::Sizes;
 use crate::kalman::predict::Form;
@@ -170,6 +170,15 @@ impl Kernel for FilterPass {
     }
 
     fn drain<T: Real>(&self, sweep: &mut Sweep<T>, sums: &mut [T]) {
+        sweep.drain(&self.prepared, sums);
+    }
+
+    fn collect<T: Real>(&self, sweep: &mut Sweep<T>, _: &mut [T], visit: Visit<T>) {
+        sweep.running_sums(&self.prepared, visit);
+    }
+
+    fn finish<T: Real>(&self, sweep: &mut Sweep<T>, sums: &mut [T], set: Visit<T>) {
+        sweep.running_sums(&self.prepared, set);
         sweep.drain(&self.prepared, sums);
     }
 }

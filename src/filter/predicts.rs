@@ -4,6 +4,7 @@ use super::Prepared;
 use super::model::{Dynamics, Model, Period, Value};
 use super::params::{Bars, read_all};
 use super::sweep::Place;
+use crate::batch::Visit;
 use crate::kalman::cholesky::complete;
 use crate::kalman::predict::{Form, Predictor, Room, Tracks};
 use crate::kalman::smoother::Smoother;
@@ -177,6 +178,21 @@ impl<T: Real> Predicts<T> {
         if let Predictor::Unscented(_) = predictor {
             let r = origin.belief.upper_chol;
             sized!(any, n, complete(n, r, &mut bar.upper_chol, &mut self.covariance_bar));
+        }
+    }
+
+    /// Only some tiles have the sums of a spare evaluator, so those go to `bars` at once.
+    pub fn running_sums(&mut self, prepared: &Prepared, bars: &mut Bars<T>, visit: Visit<T>) {
+        for period in 0..self.predictors.len() {
+            if matches!(&self.predictors[period], Predictor::Unscented(own) if own.has_used_spare())
+            {
+                let zero = self.params_bar[0].constant(0.0);
+                self.drain(prepared, period, zero.equals(zero), bars);
+            }
+            match &mut self.predictors[period] {
+                Predictor::Linear(linear) => visit(&mut linear.folded_bar),
+                Predictor::Unscented(unscented) => unscented.running_sums().for_each(&mut *visit),
+            }
         }
     }
 

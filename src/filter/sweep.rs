@@ -6,6 +6,7 @@ use super::predicts::Predicts;
 use super::schedule::Schedule;
 use super::updates::{Measured, Updates};
 use super::{Data, Prepared};
+use crate::batch::Visit;
 use crate::kalman::likelihood::Likelihood;
 use crate::kalman::triangularize::{Stack, StackBar};
 use crate::kalman::update::BeliefBar;
@@ -217,6 +218,14 @@ impl<T: Real> Sweep<T> {
         }
     }
 
+    /// All that [`Sweep::drain`] reads.
+    pub fn running_sums(&mut self, prepared: &Prepared, visit: Visit<T>) {
+        self.predicts.running_sums(prepared, &mut self.bars, visit);
+        self.starts.iter_mut().for_each(|start| visit(&mut start.bar));
+        visit(&mut self.likelihood.weights_bar);
+        visit(&mut self.bars.0);
+    }
+
     /// Writes the running sums, and starts them again.
     #[inline(never)]
     pub fn drain(&mut self, prepared: &Prepared, sums: &mut [T]) {
@@ -238,7 +247,7 @@ impl<T: Real> Sweep<T> {
                     }
                 }
                 start.bar.fill(zero);
-                bars.add(component.weight, self.likelihood.drain_weight(m));
+                bars.add(component.weight, drained(&mut self.likelihood.weights_bar[m]));
             }
             for (sum, bar) in sums.iter_mut().zip(&mut bars.0) {
                 *sum = drained(bar);

@@ -11,7 +11,6 @@
 //! a bound, the sum telescopes to `ln Σₘ wₘ exp(Σₖ lₖₘ)`, which needs far fewer logarithms.
 
 use super::clipping::Clipping;
-use super::drained;
 use super::update::{Residual, ResidualBar};
 use super::weights::{STAGES_PER_STRETCH, Stages};
 use crate::memory::filled;
@@ -88,7 +87,8 @@ pub struct Likelihood<T: Real> {
     /// A stage for each of the first `n_staged` updates.
     each: Stages<T>,
     n_staged: usize,
-    weights_bar: Vec<T>,
+    /// The running sums of w̄.
+    pub weights_bar: Vec<T>,
 }
 
 impl<T: Real> Likelihood<T> {
@@ -246,10 +246,5 @@ impl<T: Real> Likelihood<T> {
     pub fn density_bar(&self, m: usize, k: usize) -> T {
         let staged = &self.each.log_ratios[k * self.weights_bar.len() + m];
         self.way.choose(staged, &self.whole.log_ratios[m])
-    }
-
-    #[inline(always)]
-    pub fn drain_weight(&mut self, m: usize) -> T {
-        drained(&mut self.weights_bar[m])
     }
 }

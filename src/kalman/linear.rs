@@ -111,7 +111,8 @@ impl Form {
 
 pub struct Linear<T: Real> {
     folded: Vec<T::Shared>,
-    folded_bar: Vec<T>,
+    /// The running sums of their cotangents.
+    pub folded_bar: Vec<T>,
     room: Vec<T>,
     /// None if nothing runs backward.
     unfold: Option<Reverser<T>>,
@@ -131,7 +132,7 @@ impl<T: Real> Linear<T> {
         &self, n: usize, origin: Origin<T>, triangular: bool, mean: &mut [T], stack: &mut Stack<T>,
     ) {
         let Origin { belief, observed, uncertain, sds } = origin;
-        cached!(x = &belief.state[..n]);
+        cached!(n, x = &belief.state[..n]);
         let folded = Folded::take((n, observed.len()), &mut &self.folded[..]);
         let g = matrix(n, n, folded.slopes);
         let g_observed = matrix(n, observed.len(), folded.observed_slopes);
@@ -145,7 +146,7 @@ impl<T: Real> Linear<T> {
         let mut a = stack.a_mut(n + uncertain.len(), n);
         for i in 0..n {
             let first = if triangular { i } else { 0 };
-            cached!(r_i = &belief.upper_chol[i * n..][first..n]);
+            cached!(n, r_i = &belief.upper_chol[i * n..][first..n]);
             for j in 0..n {
                 a[(i, j)] = sum!(l in first..n => r_i[l - first], shared g[(j, l)]);
             }
@@ -191,7 +192,7 @@ impl<T: Real> Linear<T> {
         let mut r_bar = matrix_mut(n, n, bar.belief.upper_chol);
         for l in 0..n {
             bar.belief.state[l] = sum!(j in 0..n => mean_bar[j], shared g[(j, l)]);
-            scratch!(column = [x[0].constant(0.0); n] or self.room);
+            scratch!(n, column = [x[0].constant(0.0); n] or self.room);
             for j in 0..n {
                 let slope = x[0].spread(g[(j, l)]);
                 for i in 0..n {
@@ -214,7 +215,7 @@ impl<T: Real> Linear<T> {
         let mut g_observed_bar = matrix_mut(n, observed.len(), folded_bar.observed_slopes);
         for j in 0..n {
             let own_mean_bar = mean_bar[j];
-            cached!(a_bar_j = &stack_bar.columns[j * (n + uncertain.len())..][..n]);
+            cached!(n, a_bar_j = &stack_bar.columns[j * (n + uncertain.len())..][..n]);
             for l in 0..n {
                 let from_mean = own_mean_bar.mul_add(x[l], g_bar[(j, l)]);
                 let rows = if triangular { l + 1 } else { n };

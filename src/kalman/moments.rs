@@ -304,32 +304,52 @@ impl<T: Real> Moments<T> {
         }
     }
 
-    /// Adds to the cotangents of the weights. `room` is (n).
+    /// Adds to the cotangents of the weights. `room` is (2n).
     #[inline(always)]
     pub fn weights_adjoint(
         &mut self, (n, half): (usize, usize), values: &[T], (mean, mean_bar): (&[T], &[T]),
         stack: &StackBar<T>, room: &mut [T],
     ) {
-        let (p, room, zero) = (2 * half + 1, &mut room[..n], mean[0].constant(0.0));
+        // A point's `t − x'` is `gap + (even ± odd) / s_out`.
+        let (p, zero) = (2 * half + 1, mean[0].constant(0.0));
+        let ((pulls, gaps), mut common, mut root_bar) = (room[..2 * n].split_at_mut(n), zero, zero);
         for j in 0..n {
-            room[j] = self.shift_bar(p, mean_bar[j], &stack.columns[j * p..][..p]);
+            let (column_bar, inverse) =
+                (&stack.columns[j * p..][..p], zero.spread(self.inverse_scales[j]));
+            let centre =
+                (Values::of(half, values, j).centre - zero.spread(self.constants[j])) * inverse;
+            let shift_bar = self.shift_bar(p, mean_bar[j], column_bar);
+            (pulls[j], gaps[j]) = (shift_bar * inverse, centre - mean[j]);
+            common = shift_bar.mul_add(centre, common);
+            root_bar = column_bar[0].mul_add(gaps[j], root_bar);
         }
-        for i in 0..p {
-            let (mut weight_bar, mut root_bar) = (self.weights_bar[i], self.root_weights_bar[i]);
+        let (weights_bar, roots_bar) =
+            (&mut self.weights_bar[..p], &mut self.root_weights_bar[..p]);
+        weights_bar[0] += common;
+        roots_bar[0] += root_bar;
+        for i in 0..half {
+            let (mut odd, mut even, mut plus, mut minus) = (zero, common, zero, zero);
             for j in 0..n {
-                let y = Values::of(half, values, j);
-                let deviation = match i {
-                    0 => zero,
-                    _ if i <= half => y.deviations(i - 1).0,
-                    _ => y.deviations(i - 1 - half).1,
-                };
-                let base = y.centre - zero.spread(self.constants[j]);
-                let t = (base + deviation) * zero.spread(self.inverse_scales[j]);
-                weight_bar = room[j].mul_add(t, weight_bar);
-                root_bar = stack.columns[j * p + i].mul_add(t - mean[j], root_bar);
+                let (y, inverse) =
+                    (Values::of(half, values, j), zero.spread(self.inverse_scales[j]));
+                (odd, even) = (y.odd[i].mul_add(pulls[j], odd), y.even[i].mul_add(pulls[j], even));
+                let (middle, column_bar) =
+                    (y.even[i].mul_add(inverse, gaps[j]), &stack.columns[j * p..][..p]);
+                plus = column_bar[1 + i].mul_add(y.odd[i].mul_add(inverse, middle), plus);
+                minus = column_bar[1 + half + i].mul_add(y.odd[i].mul_add(-inverse, middle), minus);
             }
-            (self.weights_bar[i], self.root_weights_bar[i]) = (weight_bar, root_bar);
+            weights_bar[1 + i] += even + odd;
+            weights_bar[1 + half + i] += even - odd;
+            roots_bar[1 + i] += plus;
+            roots_bar[1 + half + i] += minus;
         }
+    }
+
+    pub fn running_sums(&mut self) -> [&mut [T]; 5] {
+        let Self {
+            weights_bar, root_weights_bar, shock_sds_bar, scales_bar, constants_bar, ..
+        } = self;
+        [weights_bar, root_weights_bar, shock_sds_bar, scales_bar, constants_bar]
     }
 
     /// Writes only the entries of the parameters that this step reads, and that are wanted.

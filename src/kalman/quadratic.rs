@@ -105,7 +105,7 @@ impl<T: Real> Quadratic<T> {
                 let ValuesMut { centre, odd, even } = ValuesMut::of(n, values, own.output);
                 let j = &mut room.slopes[..n];
                 *centre = Self::centre(n, own, s, &evaluator.coefficients, x, j);
-                scratch!(total = [zero; n] or first);
+                scratch!(n, total = [zero; n] or first);
                 for l in 0..n {
                     for i in 0..rows::<TRIANGULAR>(n, l) {
                         total[i] = r[(i, l)].mul_add(j[l], total[i]);
@@ -122,7 +122,7 @@ impl<T: Real> Quadratic<T> {
                         }
                         let (count, half) =
                             (rows::<TRIANGULAR>(n, l), zero.spread(s[(l, l)] * 0.5));
-                        scratch!(inner = [zero; count] or second);
+                        scratch!(n, inner = [zero; count] or second);
                         for i in 0..count {
                             inner[i] = r[(i, l)] * half;
                         }
@@ -166,7 +166,7 @@ impl<T: Real> Quadratic<T> {
             }
             for l in 0..n {
                 let mut x_bar = zero;
-                scratch!(r_bar = [zero; n] or first);
+                scratch!(n, r_bar = [zero; n] or first);
                 for ((own, s), j) in
                     polynomials.iter().zip(&self.0).zip(room.slopes.chunks_exact(n))
                 {
@@ -177,7 +177,7 @@ impl<T: Real> Quadratic<T> {
                     }
                     let Some(&partners @ 1..) = own.partners.get(l) else { continue };
                     let s = &s[l * n..][..n];
-                    scratch!(bend = [zero; n] or second);
+                    scratch!(n, bend = [zero; n] or second);
                     for m in 0..n {
                         if has(partners, m) {
                             for i in 0..rows::<TRIANGULAR>(n, m) {
@@ -227,7 +227,7 @@ impl<T: Real> Quadratic<T> {
                             continue;
                         }
                         let (count, u_l, x_l) = (rows::<TRIANGULAR>(n, l), u[l], x[l]);
-                        scratch!(weighted = [zero; count] or first);
+                        scratch!(n, weighted = [zero; count] or first);
                         for i in 0..count {
                             weighted[i] = given.even[i] * r[(i, l)];
                         }

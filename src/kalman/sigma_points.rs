@@ -182,6 +182,10 @@ impl<T: Real> SigmaPoints<T> {
         }
     }
 
+    pub fn running_sums(&mut self) -> [&mut [T]; 3] {
+        [std::slice::from_mut(&mut self.lambda_bar), &mut self.scales_bar, &mut self.constants_bar]
+    }
+
     /// Writes only the entries that this step reads, and that are wanted.
     #[inline(always)]
     pub fn drain(&mut self, bar: &mut Params<&mut [T]>) {

@@ -225,7 +225,7 @@ impl<T: Real> Stack<T> {
             let (d, s, [beta, inverse]) =
                 (&self.columns[k * p..][..p], self.diagonal[k], self.inverses[k]);
             let zero = s.constant(0.0);
-            cached!(d = d);
+            cached!(n, d = d);
             for j in 0..n {
                 let (column, top) =
                     (&mut columns_bar[j * p..][..p], upper_bar[k * n + j] * inverse);
@@ -271,7 +271,7 @@ fn rotate<T: Real>(
     let beta = root.mul_add(s, square).recip();
     let beta = beta.only_if(!empty).with_derivative_of(beta);
     let inverse_root = beta * (root + s);
-    cached!(d = &*d);
+    cached!(n, d = &*d);
     for j in k + 1..n {
         let column = &mut later[(j - k - 1) * p..][..p];
         let overlap = dot(d, column);

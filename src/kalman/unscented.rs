@@ -302,6 +302,16 @@ impl<T: Real> Unscented<T> {
         self.sigma_points.backward(n, origin, at_bar, bar);
     }
 
+    pub fn has_used_spare(&self) -> bool {
+        self.spare.as_ref().is_some_and(|own| own.evaluator.get().is_some())
+    }
+
+    /// Apart from the spare evaluator's.
+    pub fn running_sums(&mut self) -> impl Iterator<Item = &mut [T]> {
+        let own = self.sigma_points.running_sums().into_iter().chain(self.moments.running_sums());
+        own.chain([&mut self.evaluator.coefficients_bar[..]]).filter(|sums| !sums.is_empty())
+    }
+
     #[inline(always)]
     pub fn drain(&mut self, mut params_bar: &mut [T]) {
         let zero = params_bar[0].constant(0.0);

@@ -220,12 +220,22 @@ macro_rules! sized {
 }
 pub(crate) use sized;
 
-/// Declares `$name` as `$length` copies of `$value`. Within [`sized!`] a short one lives in the
-/// processor's registers, which memory behind a pointer cannot. A long one uses `$room`.
+/// The largest size that [`sized!`] unrolls.
+pub(crate) const UNROLLED: usize = 10;
+
+#[inline(always)]
+pub(crate) fn is_unrolled<T: Real>(_: T, n: usize) -> bool {
+    T::TUNED && !T::HAS_DERIVATIVE && n <= UNROLLED
+}
+
+/// Declares `$name` as `$length` copies of `$value`, at most `$n`. Where [`sized!`] has unrolled `$n`
+/// they live in the processor's registers, which memory behind a pointer cannot. Elsewhere they
+/// use `$room`.
 macro_rules! scratch {
-    ($name:ident = [$value:expr; $length:expr] or $room:expr) => {
-        let mut local = [$value; 8];
-        let $name = if $length <= local.len() {
+    ($n:ident, $name:ident = [$value:expr; $length:expr] or $room:expr) => {
+        let mut local;
+        let $name = if $crate::real::is_unrolled($value, $n) {
+            local = [$value; $crate::real::UNROLLED];
             &mut local[..$length]
         } else {
             $room[..$length].fill($value);
@@ -235,13 +245,14 @@ macro_rules! scratch {
 }
 pub(crate) use scratch;
 
-/// Declares `$name` as the entries of `$slice`. Within [`sized!`] a few are loaded only once, as no
-/// store can then change them.
+/// Declares `$name` as the entries of `$slice`. Where `$n` is unrolled, a few are loaded only once, as
+/// no store can then change them.
 macro_rules! cached {
-    ($name:ident = $slice:expr) => {
+    ($n:ident, $name:ident = $slice:expr) => {
         let $name = $slice;
-        let mut local = [$name[0]; 13];
-        let $name = if const { T::TUNED && !T::HAS_DERIVATIVE } && $name.len() <= local.len() {
+        let mut local: [_; 13];
+        let $name = if $crate::real::is_unrolled($name[0], $n) && $name.len() <= 13 {
+            local = [$name[0]; 13];
             for at in 1..$name.len() {
                 local[at] = $name[at];
             }
@@ -266,6 +277,8 @@ pub(crate) fn with_size<T: Real, R>(number: T, n: usize, body: impl FnOnce(usize
             6 => return enter!(number, body(6)),
             7 => return enter!(number, body(7)),
             8 => return enter!(number, body(8)),
+            9 => return enter!(number, body(9)),
+            10 => return enter!(number, body(10)),
             _ => {}
         }
     }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::batch::{Kernel, Signature};
 use crate::kalman::clipping::Clipping;
+use crate::kalman::drained;
 use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::Residual;
 use crate::memory::filled;
@@ -104,7 +105,7 @@ impl Kernel for Contributions {
         enter!(
             sums[0],
             for m in 0..self.n_mixtures {
-                sums[m] = work.likelihood.drain_weight(m);
+                sums[m] = drained(&mut work.likelihood.weights_bar[m]);
             }
         )
     }

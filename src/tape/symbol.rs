@@ -66,7 +66,10 @@ impl Recorder {
             Op::Binary(Add, a, b) if is(a, 0.0) => return b,
             Op::Binary(Mul, a, b) if is(a, 1.0) => return b,
             Op::MulAdd(a, b, c) if is(c, 0.0) => return self.push(Op::Binary(Mul, a, b)),
-            Op::Binary(Mul, a, b) => Op::Binary(Mul, a.min(b), a.max(b)),
+            Op::Binary(Mul, a, b) => match self.ops[a as usize] {
+                Op::Unary(Unary::Neg, own) if a == b => Op::Binary(Mul, own, own),
+                _ => Op::Binary(Mul, a.min(b), a.max(b)),
+            },
             Op::Select(condition, yes, no) => match self.ops[condition as usize] {
                 Op::Constant(_) => return if is(condition, 0.0) { no } else { yes },
                 _ if yes == no => return yes,

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::plan::{Instruction, Kind, ONE, Plan, Register, Term};
+use super::plan::{Instruction, Kind, ONE, Plan, Register, Term, ZERO};
 use crate::tape::{Binary, Id, Op, Tape, Unary};
 
 impl Plan {
@@ -13,7 +13,7 @@ impl Plan {
     /// `n_stored` outputs are stored for each point, and the others summed over points.
     pub fn new(tape: Tape, n_varying: usize, n_stored: usize) -> Self {
         let mut compiler = Compiler {
-            plan: Self { constants: vec![1.0], n_registers: 1, ..Self::default() },
+            plan: Self { constants: vec![1.0], n_registers: 2, ..Self::default() },
             absorbed: vec![false; tape.ops.len()],
             registers: vec![None; tape.ops.len()],
             uses: tape.uses(),
@@ -51,6 +51,16 @@ impl Compiler<'_> {
                 products.extend(self.products_of(id).into_iter().map(|(a, b)| (sum as u32, a, b)));
             }
         }
+        // A comparison that only selects read needs no instruction of its own.
+        let mut n_selects = vec![0; self.tape.ops.len()];
+        for op in &self.tape.ops {
+            if let Op::Select(condition, ..) = *op {
+                n_selects[condition as usize] += 1;
+            }
+        }
+        for (id, count) in n_selects.into_iter().enumerate() {
+            self.absorbed[id] |= count == self.uses[id] && self.comparison(id as Id).is_some();
+        }
         // Later operations claim earlier ones, so the sums are collected backward.
         let mut sums = vec![None; self.tape.ops.len()];
         for id in (0..self.tape.ops.len()).rev() {
@@ -72,6 +82,15 @@ impl Compiler<'_> {
             }
         }
         self.accumulate(&products);
+    }
+
+    fn comparison(&self, id: Id) -> Option<(Binary, Id, Id)> {
+        match self.tape.ops[id as usize] {
+            Op::Binary(op @ (Binary::Less | Binary::AtMost | Binary::Equals), a, b) => {
+                Some((op, a, b))
+            }
+            _ => None,
+        }
     }
 
     /// The operation behind `id`, if nothing else reads it.
@@ -169,6 +188,11 @@ impl Compiler<'_> {
 
     /// The register of `id`. Inputs and constants get theirs when first read.
     fn register(&mut self, id: Id) -> Register {
+        match self.tape.ops[id as usize] {
+            Op::Constant(0) => return ZERO,
+            Op::Constant(bits) if bits == 1f64.to_bits() => return ONE,
+            _ => {}
+        }
         let register = self.registers[id as usize].unwrap_or_else(|| {
             match (self.entry(id), self.tape.ops[id as usize]) {
                 (Some(entry), _) => self.push_sum(&[scaled(entry, ONE)]),
@@ -208,13 +232,18 @@ impl Compiler<'_> {
                 _ => self.push_sum(&terms),
             });
         }
+        if let Op::Select(condition, yes, no) = self.tape.ops[id] {
+            let (yes, no) = (self.register(yes), self.register(no));
+            let (comparison, a, b, yes, no) = match self.comparison(condition) {
+                Some((op, a, b)) => (op, self.register(a), self.register(b), yes, no),
+                None => (Binary::Equals, self.register(condition), ZERO, no, yes),
+            };
+            return Some(self.push(|to| Instruction::Select { to, comparison, a, b, yes, no }));
+        }
         match self.tape.ops[id].map_operands(|operand| self.register(operand)) {
             Op::Unary(op, a) => Some(self.push(|to| Instruction::Unary { to, op, a })),
             Op::Binary(op, a, b) => Some(self.push(|to| Instruction::Binary { to, op, a, b })),
-            Op::Select(condition, yes, no) => {
-                Some(self.push(|to| Instruction::Select { to, condition, yes, no }))
-            }
-            Op::Input(_) | Op::Constant(_) | Op::MulAdd(..) => None,
+            Op::Input(_) | Op::Constant(_) | Op::MulAdd(..) | Op::Select(..) => None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::plan::{Instruction, Kind, ONE, Plan, Term};
 use crate::memory::filled;
 use crate::real::{Real, enter};
 use crate::slices::take;
-use crate::tape::{Binary, Unary, choose};
+use crate::tape::{Binary, Unary};
 
 /// The most points in a block. More would push the registers out of the first-level cache.
 const BLOCK: usize = 5;
@@ -26,7 +26,7 @@ struct Block<'a, T: Real> {
 
 impl<T: Real> Registers<T> {
     pub fn new(zero: T, plans: &[&Plan]) -> Self {
-        let count = plans.iter().map(|plan| plan.n_registers).max().unwrap_or(1);
+        let count = plans.iter().map(|plan| plan.n_registers).max().unwrap_or(2);
         let mut registers = filled([zero; BLOCK], count);
         registers[ONE as usize] = [zero.constant(1.0); BLOCK];
         Self(registers)
@@ -128,13 +128,28 @@ impl<T: Real> Block<'_, T> {
                         self.sums[sum as usize] = total;
                     }
                 }
-                Instruction::Select { to, condition, yes, no } => {
-                    pointwise!(registers, WIDTH, to, |condition, yes, no| choose(
-                        condition, yes, no
-                    ));
-                }
+                Instruction::Select { to, comparison, a, b, yes, no } => match comparison {
+                    Binary::Less => pointwise!(registers, WIDTH, to, |a, b, yes, no| T::select(
+                        a.less(b),
+                        yes,
+                        no
+                    )),
+                    Binary::AtMost => pointwise!(registers, WIDTH, to, |a, b, yes, no| T::select(
+                        a.at_most(b),
+                        yes,
+                        no
+                    )),
+                    _ => pointwise!(registers, WIDTH, to, |a, b, yes, no| T::select(
+                        a.equals(b),
+                        yes,
+                        no
+                    )),
+                },
                 Instruction::Binary { to, op: Binary::Mul, a, b } => {
                     pointwise!(registers, WIDTH, to, |a, b| a * b)
+                }
+                Instruction::Binary { to, op: Binary::Max, a, b } => {
+                    pointwise!(registers, WIDTH, to, |a, b| a.max(b))
                 }
                 Instruction::Unary { to, op, a } => unary(registers, WIDTH, to, op, a),
                 Instruction::Binary { to, op, a, b } => binary(registers, WIDTH, to, op, [a, b]),
@@ -194,6 +209,7 @@ fn unary<T: Real>(registers: &mut [[T; BLOCK]], width: usize, to: u32, op: Unary
         registers[0][0],
         match op {
             Unary::Exp => pointwise!(registers, width, to, |a| a.exp()),
+            Unary::Abs => pointwise!(registers, width, to, |a| a.abs()),
             Unary::Ln => pointwise!(registers, width, to, |a| a.ln()),
             _ => pointwise!(registers, width, to, |a| op.apply(a)),
         }
@@ -208,8 +224,7 @@ fn binary<T: Real>(
         registers[0][0],
         match op {
             Binary::Div => pointwise!(registers, width, to, |a, b| a / b),
-            Binary::Max => pointwise!(registers, width, to, |a, b| a.max(b)),
-            Binary::Equals => pointwise!(registers, width, to, |a, b| Binary::Equals.apply(a, b)),
+            Binary::SlopeTimes => pointwise!(registers, width, to, |a, b| a.slope_times(b)),
             _ => pointwise!(registers, width, to, |a, b| op.apply(a, b)),
         }
     )

@@ -9,6 +9,8 @@ pub type Register = u32;
 
 /// The register that holds ones.
 pub const ONE: Register = 0;
+/// The register that holds zeros.
+pub const ZERO: Register = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -50,9 +52,12 @@ pub enum Instruction {
         a: Register,
         b: Register,
     },
+    /// `yes` where the comparison of `a` and `b` holds.
     Select {
         to: Register,
-        condition: Register,
+        comparison: Binary,
+        a: Register,
+        b: Register,
         yes: Register,
         no: Register,
     },
@@ -123,8 +128,8 @@ impl Plan {
                 [a, b].into_iter().for_each(read);
                 Some(to)
             }
-            Instruction::Select { to, condition, yes, no } => {
-                [condition, yes, no].into_iter().for_each(read);
+            Instruction::Select { to, a, b, yes, no, .. } => {
+                [a, b, yes, no].into_iter().for_each(read);
                 Some(to)
             }
             Instruction::Store { from, .. } => {
@@ -142,8 +147,8 @@ impl Plan {
     /// Going backward, a register is taken at its last read and freed where it is written.
     pub(super) fn reuse_registers(mut self) -> Self {
         let mut places = vec![None; self.n_registers];
-        places[ONE as usize] = Some(ONE);
-        let (mut free, mut count) = (Vec::new(), 1);
+        (places[ONE as usize], places[ZERO as usize]) = (Some(ONE), Some(ZERO));
+        let (mut free, mut count) = (Vec::new(), 2);
         for position in (0..self.instructions.len()).rev() {
             if let Some(to) = self.operands(position, |_| {}) {
                 *to = places[*to as usize].expect("every result is read");

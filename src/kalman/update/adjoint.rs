@@ -87,7 +87,7 @@ impl<T: Real> Group<T> {
     ) -> GroupBar<T> {
         let (Trail { g, gamma, .. }, zero) = (Trail::read(n, trail), self.mean.constant(0.0));
         let (upper_bar, products) = (&bar.upper_chol[..n * n], &mut bar.products[..n]);
-        cached!(g = g);
+        cached!(n, g = g);
         let (mut shift, mut squeeze, variance) = (dot(g, &bar.state), zero, self.variance);
         for i in 0..n {
             products[i] = dot(g, &upper_bar[i * n..]);
@@ -182,7 +182,7 @@ impl<T: Real> Group<T> {
         direction.times_m(n, left, shrink * dot(g, state_bar), state_bar);
         // Wᵀ has `keep` on its diagonal, and −b γᵢ fₗ in row l below it.
         let mut whitened_sum = zero;
-        scratch!(sums = [zero; n] or bar.sums);
+        scratch!(n, sums = [zero; n] or bar.sums);
         for l in 0..n {
             sums[l] = shift * state_bar[l];
         }

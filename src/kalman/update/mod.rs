@@ -200,7 +200,7 @@ impl<T: Real> Group<T> {
         let Progress { shift, left } = self.progress;
         let (zero, one) = (left.constant(0.0), left.constant(1.0));
         let left = left.only_if(!left.less(one * EXACT)).with_derivative_of(left);
-        scratch!(sums = [zero; n] or room);
+        scratch!(n, sums = [zero; n] or room);
         let (mut below, mut root_below, shrink) = (left, left.sqrt(), self.shrink);
         for i in (0..n).rev() {
             if !direction.reads_row(i) {
