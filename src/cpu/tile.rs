@@ -139,10 +139,13 @@ impl<S: Simd> Tile for Lanes<S> {
 
     #[inline(never)]
     fn copy(self, tiles: &mut [Self], entries: &[f64]) {
+        let ahead = tiles.len() * Self::LANES;
         enter!(
             self,
             for (tile, lanes) in tiles.iter_mut().zip(entries.chunks_exact(Self::LANES)) {
                 let (low, high) = lanes.split_at(S::f64s::LEN);
+                prefetch(low, ahead);
+                prefetch(high, ahead);
                 tile.0 =
                     [S::f64s::from_slice(self.simd(), low), S::f64s::from_slice(self.simd(), high)];
             }

@@ -21,7 +21,7 @@
 //! At a small pivot we take the lower solution if it also solves the upper equation to
 //! within rounding. So callers must hand over all of R̄, not only its upper triangle.
 
-use crate::real::{Real, dot, enter};
+use crate::real::{Real, dot, enter, unroll};
 
 /// A pivot below this share of its row loses digits in the upper equation.
 const SMALL_PIVOT: f64 = 1e-4;
@@ -56,7 +56,8 @@ pub fn complete<T: Real>(n: usize, upper: &[T], upper_bar: &mut [T], room: &mut 
 #[inline(always)]
 fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: &mut [T]) {
     let (upper, upper_bar, bar) = (&upper[..n * n], &upper_bar[..n * n], &mut bar[..n * n]);
-    for i in (0..n).rev() {
+    unroll!(upper[0], step in n, {
+let i = n - 1 - step;
         let row = &upper[i * n..][..n];
         let inverse = inverse_pivot(row[i]);
         let mut size = row[i];
@@ -72,7 +73,7 @@ fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: &mut
             bar[j * n + i] = bar[i * n + j];
         }
         bar[i * n + i] = remainder(i, row, upper_bar[i * n + i], &bar[i * n..][..n]) * inverse;
-    }
+    });
 }
 
 /// Replaces entries of row i of P̄, right of the diagonal, by the lower solution.

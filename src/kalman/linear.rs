@@ -27,7 +27,7 @@ use super::{IN, OUT, Origin, OriginBar, Sizes, column_size};
 use crate::matrix::{matrix, matrix_mut, sum};
 use crate::memory::filled;
 use crate::operands::operands;
-use crate::real::{Real, cached, scratch};
+use crate::real::{Real, cached, scratch, unroll};
 use crate::tape::Tape;
 use crate::transition::{Reversal, Reverser};
 
@@ -144,13 +144,13 @@ impl<T: Real> Linear<T> {
         }
 
         let mut a = stack.a_mut(n + uncertain.len(), n);
-        for i in 0..n {
+        unroll!(x[0], i in n, {
             let first = if triangular { i } else { 0 };
             cached!(n, r_i = &belief.upper_chol[i * n..][first..n]);
             for j in 0..n {
                 a[(i, j)] = sum!(l in first..n => r_i[l - first], shared g[(j, l)]);
             }
-        }
+        });
         for j in 0..n {
             for (q, &k) in uncertain.iter().enumerate() {
                 a[(n + q, j)] = sds[q] * sds[q].spread(g_observed[(j, k)]);
@@ -216,11 +216,11 @@ impl<T: Real> Linear<T> {
         for j in 0..n {
             let own_mean_bar = mean_bar[j];
             cached!(n, a_bar_j = &stack_bar.columns[j * (n + uncertain.len())..][..n]);
-            for l in 0..n {
+            unroll!(x[0], l in n, {
                 let from_mean = own_mean_bar.mul_add(x[l], g_bar[(j, l)]);
                 let rows = if triangular { l + 1 } else { n };
                 g_bar[(j, l)] = sum!(from_mean; i in 0..rows => a_bar_j[i], r[(i, l)]);
-            }
+            });
             for k in 0..observed.len() {
                 g_observed_bar[(j, k)] = mean_bar[j].mul_add(observed[k], g_observed_bar[(j, k)]);
             }

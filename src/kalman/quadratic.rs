@@ -14,7 +14,7 @@ use super::moments::{Values, ValuesMut};
 use super::sigma_points::Anchored;
 use crate::matrix::{Columns, matrix, sum};
 use crate::memory::filled;
-use crate::real::{Real, scratch, sized};
+use crate::real::{Real, scratch, sized, unroll};
 use crate::transition::{Evaluator, Polynomial};
 
 /// For each polynomial its S, or nothing if it is linear in the latent factors.
@@ -106,19 +106,19 @@ impl<T: Real> Quadratic<T> {
                 let j = &mut room.slopes[..n];
                 *centre = Self::centre(n, own, s, &evaluator.coefficients, x, j);
                 scratch!(n, total = [zero; n] or first);
-                for l in 0..n {
+                unroll!(zero, l in n, {
                     for i in 0..rows::<TRIANGULAR>(n, l) {
                         total[i] = r[(i, l)].mul_add(j[l], total[i]);
                     }
-                }
+                });
                 for i in 0..n {
                     (odd[i], total[i]) = (total[i], zero);
                 }
                 if !s.is_empty() {
                     let (s, partners) = (matrix(n, n, s), &own.partners[..n]);
-                    for l in 0..n {
+                    unroll!(zero, l in n, {
                         if partners[l] >> l == 0 {
-                            continue;
+                            return;
                         }
                         let (count, half) =
                             (rows::<TRIANGULAR>(n, l), zero.spread(s[(l, l)] * 0.5));
@@ -136,7 +136,7 @@ impl<T: Real> Quadratic<T> {
                         for i in 0..count {
                             total[i] = r[(i, l)].mul_add(inner[i], total[i]);
                         }
-                    }
+                    });
                 }
                 for i in 0..n {
                     even[i] = total[i];
@@ -178,13 +178,13 @@ impl<T: Real> Quadratic<T> {
                     let Some(&partners @ 1..) = own.partners.get(l) else { continue };
                     let s = &s[l * n..][..n];
                     scratch!(n, bend = [zero; n] or second);
-                    for m in 0..n {
+                    unroll!(zero, m in n, {
                         if has(partners, m) {
                             for i in 0..rows::<TRIANGULAR>(n, m) {
                                 bend[i] = r[(i, m)].mul_add(zero.spread(s[m]), bend[i]);
                             }
                         }
-                    }
+                    });
                     x_bar += sum!(i in 0..n => given.odd[i], bend[i]);
                     for i in 0..n {
                         r_bar[i] = given.even[i].mul_add(bend[i], r_bar[i]);
@@ -215,16 +215,16 @@ impl<T: Real> Quadratic<T> {
                 let (linear, products) = sums[own.first..own.first_observed].split_at_mut(1 + n);
                 let half = given.centre * 0.5;
                 linear[0] += given.centre;
-                for l in 0..n {
+                unroll!(zero, l in n, {
                     let own = sum!(half * x[l]; i in 0..rows::<TRIANGULAR>(n, l) => given.odd[i], r[(i, l)]);
                     linear[1 + l] += half.mul_add(x[l], own);
                     u[l] = own;
-                }
+                });
                 if !own.partners.is_empty() {
                     let (partners, mut products) = (&own.partners[..n], products.iter_mut());
-                    for l in 0..n {
+                    unroll!(zero, l in n, {
                         if partners[l] >> l == 0 {
-                            continue;
+                            return;
                         }
                         let (count, u_l, x_l) = (rows::<TRIANGULAR>(n, l), u[l], x[l]);
                         scratch!(n, weighted = [zero; count] or first);
@@ -239,7 +239,7 @@ impl<T: Real> Quadratic<T> {
                                 *total = sum!(start; i in 0..count => weighted[i], r[(i, m)]);
                             }
                         }
-                    }
+                    });
                 }
                 for (at, &(k, other)) in (own.first_observed..).zip(&own.observed) {
                     let coefficient = zero.spread(coefficients[at]);

@@ -228,6 +228,33 @@ pub(crate) fn is_unrolled<T: Real>(_: T, n: usize) -> bool {
     T::TUNED && !T::HAS_DERIVATIVE && n <= UNROLLED
 }
 
+/// `for $i in 0..$n`, which is unrolled wherever [`sized!`] has fixed `$n`. The compiler would not
+/// unroll so long a body, and the loops within would then have no fixed length.
+macro_rules! unroll {
+    ($number:expr, $i:ident in $n:ident, $body:expr) => {
+        $crate::real::for_each(
+            $number,
+            $n,
+            #[inline(always)]
+            |$i| $body,
+        )
+    };
+}
+pub(crate) use unroll;
+
+#[inline(always)]
+pub(crate) fn for_each<T: Real>(number: T, n: usize, mut body: impl FnMut(usize)) {
+    macro_rules! each {
+        ($($i:literal)+) => {{ $(if $i < n { body($i) })+ }};
+    }
+    if const { T::TUNED && !T::HAS_DERIVATIVE } && is_unrolled(number, n) {
+        return each!(0 1 2 3 4 5 6 7 8 9);
+    }
+    for i in 0..n {
+        body(i)
+    }
+}
+
 /// Declares `$name` as `$length` copies of `$value`, at most `$n`. Where [`sized!`] has unrolled `$n`
 /// they live in the processor's registers, which memory behind a pointer cannot. Elsewhere they
 /// use `$room`.

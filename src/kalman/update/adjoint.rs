@@ -13,7 +13,7 @@
 use super::{Direction, Equation, Group, Progress, Residual, Trail};
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
-use crate::real::{Real, cached, dot, scratch};
+use crate::real::{Real, cached, dot, scratch, unroll};
 
 /// The cotangents of e and S.
 #[derive(Clone, Copy)]
@@ -89,7 +89,7 @@ impl<T: Real> Group<T> {
         let (upper_bar, products) = (&bar.upper_chol[..n * n], &mut bar.products[..n]);
         cached!(n, g = g);
         let (mut shift, mut squeeze, variance) = (dot(g, &bar.state), zero, self.variance);
-        for i in 0..n {
+        unroll!(zero, i in n, {
             products[i] = dot(g, &upper_bar[i * n..]);
             let product = match direction {
                 Direction::Factor(j) => upper_bar[i * n..][..n][j].mul_add(variance, products[i]),
@@ -98,7 +98,7 @@ impl<T: Real> Group<T> {
             if direction.reads_row(i) {
                 squeeze = gamma[i].mul_add(product, squeeze);
             }
-        }
+        });
         if let Direction::Factor(j) = direction {
             shift = bar.state[j].mul_add(self.variance, shift);
         }
@@ -186,11 +186,11 @@ impl<T: Real> Group<T> {
         for l in 0..n {
             sums[l] = shift * state_bar[l];
         }
-        for i in 0..n {
+        unroll!(zero, i in n, {
             let (row, old) = (&mut upper_bar[i * n..][..n], whitened[i]);
             if !direction.reads_row(i) {
                 direction.times_m(n, left, shrink.mul_add(products[i], -(shift * old)), row);
-                continue;
+                return;
             }
             direction.times_m(n, left, shrink * products[i], row);
             let (mix, f, keep) = (-(shrink * gamma[i]), f[i], keep[i]);
@@ -203,7 +203,7 @@ impl<T: Real> Group<T> {
             whitened_sum = mix.mul_add(old, whitened_sum);
             direction.add_to(n, (own.variance * 2.0).mul_add(f, shift * moved), row);
             whitened[i] = own.mean.mul_add(f, moved);
-        }
+        });
         direction.add_to(n, own.mean, state_bar);
     }
 }

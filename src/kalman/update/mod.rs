@@ -28,7 +28,7 @@ mod limited;
 mod pooled;
 
 use super::{Belief, BeliefMut};
-use crate::real::{Real, dot, scratch};
+use crate::real::{Real, dot, scratch, unroll};
 use crate::slices::{take, take_mut};
 pub use adjoint::{Absorbed, BeliefBar, GroupBar, ResidualBar};
 pub use limited::Limited;
@@ -202,9 +202,10 @@ impl<T: Real> Group<T> {
         let left = left.only_if(!left.less(one * EXACT)).with_derivative_of(left);
         scratch!(n, sums = [zero; n] or room);
         let (mut below, mut root_below, shrink) = (left, left.sqrt(), self.shrink);
-        for i in (0..n).rev() {
+        unroll!(zero, step in n, {
+let i = n - 1 - step;
             if !direction.reads_row(i) {
-                continue;
+                return;
             }
             let (f, row) = (f[i], &mut upper[i * n..][..n]);
             let alpha = (shrink * f).mul_add(f, below);
@@ -226,7 +227,7 @@ impl<T: Real> Group<T> {
                 row[j] = own_gamma * left;
             }
             (below, root_below) = (alpha, root);
-        }
+        });
         let state = &mut belief.state[..n];
         for l in 0..n {
             (state[l], g[l]) = (shift.mul_add(sums[l], state[l]), sums[l]);
