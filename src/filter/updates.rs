@@ -14,7 +14,7 @@ use crate::kalman::update::{
 };
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
-use crate::real::{Real, enter, sized};
+use crate::real::{Real, enter, sized, unroll};
 use crate::slices::take;
 
 /// One individual's data in a period. The first two cover all periods.
@@ -172,8 +172,13 @@ impl<T: Real> Updates<T> {
                 *kept = group;
                 group.apply(n, direction, trail, belief.reborrow(), spare);
                 if run.factor.is_none() {
-                    after[..n].copy_from_slice(&belief.state[..n]);
-                    after[n..][..n * n].copy_from_slice(&belief.upper_chol[..n * n]);
+                    let (after, upper) = (&mut after[..n + n * n], &belief.upper_chol[..n * n]);
+                    unroll!(any, i in n, {
+                        after[i] = belief.state[i];
+                        for l in i..n {
+                            after[n + i * n + l] = upper[i * n + l];
+                        }
+                    });
                 }
             }
         })

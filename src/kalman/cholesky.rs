@@ -57,23 +57,23 @@ pub fn complete<T: Real>(n: usize, upper: &[T], upper_bar: &mut [T], room: &mut 
 fn covariance_adjoint<T: Real>(n: usize, upper: &[T], upper_bar: &[T], bar: &mut [T]) {
     let (upper, upper_bar, bar) = (&upper[..n * n], &upper_bar[..n * n], &mut bar[..n * n]);
     unroll!(upper[0], step in n, {
-let i = n - 1 - step;
-        let row = &upper[i * n..][..n];
-        let inverse = inverse_pivot(row[i]);
-        let mut size = row[i];
-        for j in i + 1..n {
-            size = size.larger(row[j].abs());
-            bar[i * n + j] = remainder(i, row, upper_bar[i * n + j], &bar[j * n..][..n]) * inverse;
-        }
-        let small = row[i].at_most(size * SMALL_PIVOT);
-        if i + 1 < n && T::any(small) {
-            prefer_lower(n, i, small, upper, upper_bar, bar);
-        }
-        for j in i + 1..n {
-            bar[j * n + i] = bar[i * n + j];
-        }
-        bar[i * n + i] = remainder(i, row, upper_bar[i * n + i], &bar[i * n..][..n]) * inverse;
-    });
+    let i = n - 1 - step;
+            let row = &upper[i * n..][..n];
+            let inverse = inverse_pivot(row[i]);
+            let mut size = row[i];
+            for j in i + 1..n {
+                size = size.larger(row[j].abs());
+                bar[i * n + j] = remainder(i, row, upper_bar[i * n + j], &bar[j * n..][..n]) * inverse;
+            }
+            let small = row[i].at_most(size * SMALL_PIVOT);
+            if i + 1 < n && T::any(small) {
+                prefer_lower(n, i, small, upper, upper_bar, bar);
+            }
+            for j in i + 1..n {
+                bar[j * n + i] = bar[i * n + j];
+            }
+            bar[i * n + i] = remainder(i, row, upper_bar[i * n + i], &bar[i * n..][..n]) * inverse;
+        });
 }
 
 /// Replaces entries of row i of P̄, right of the diagonal, by the lower solution.

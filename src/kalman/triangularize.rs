@@ -15,7 +15,7 @@ use super::cholesky::complete;
 use super::column_size;
 use crate::matrix::Columns;
 use crate::memory::filled;
-use crate::real::{Real, cached, dot, enter, sized};
+use crate::real::{Real, cached, dot, enter, sized, unroll};
 
 /// What is left of a column counts as zero below this share of the values it came from.
 pub const ROUNDING: f64 = 8.0 * f64::EPSILON;
@@ -140,7 +140,7 @@ impl<T: Real> Stack<T> {
             self.rescale(p, n);
         }
         let upper = &mut upper[..n * n];
-        for k in 0..n {
+        unroll!(zero, k in n, {
             self.inverses[k] = rotate(
                 p,
                 n,
@@ -150,7 +150,7 @@ impl<T: Real> Stack<T> {
                 self.noise[k],
                 &mut upper[k * n..][..n],
             );
-        }
+        });
         if self.rescaled {
             self.scale_columns(n, upper, true);
         }

@@ -140,7 +140,7 @@ impl Compiler<'_> {
                     c
                 }
                 Op::Binary(Binary::Mul, a, b) => return Some(vec![(false, a, Some(b))]),
-                Op::Unary(Unary::Neg, a) => return Some(vec![(true, a, None)]),
+                Op::Unary(Unary::Neg, a) => return Some(vec![self.addend(true, a)]),
                 _ => return None,
             };
             match self.sole(rest) {

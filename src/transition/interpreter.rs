@@ -9,7 +9,7 @@ use crate::slices::take;
 use crate::tape::{Binary, Unary};
 
 /// The most points in a block. More would push the registers out of the first-level cache.
-const BLOCK: usize = 5;
+const BLOCK: usize = 9;
 
 pub struct Registers<T>(Vec<[T; BLOCK]>);
 
@@ -47,8 +47,11 @@ impl<T: Real> Registers<T> {
         while block.start < n_points {
             let (left, all) = (n_points - block.start, &plan.instructions[..]);
             block.start += match if T::TUNED { left.div_ceil(left.div_ceil(BLOCK)) } else { 1 } {
+                9 => enter!(one, block.run::<9>(all, registers)),
+                8 => enter!(one, block.run::<8>(all, registers)),
+                7 => enter!(one, block.run::<7>(all, registers)),
+                6 => enter!(one, block.run::<6>(all, registers)),
                 5 => enter!(one, block.run::<5>(all, registers)),
-                4 => enter!(one, block.run::<4>(all, registers)),
                 3 => enter!(one, block.run::<3>(all, registers)),
                 _ => enter!(one, block.run::<1>(all, registers)),
             };

@@ -31,6 +31,7 @@ class Tape:
         self.constants: dict[int, float] = {}
         # Values that are linear in a `change`, and stand for nothing but their derivative.
         self._changes: set[int] = set()
+        self._products_with_zero: set[int] = set()
         self._positions: dict[tuple[str, Any], int] = {}
         self.inputs = [self._push("input", index) for index in range(n_inputs)]
         self.zero, self.one = self.constant(0.0), self.constant(1.0)
@@ -60,11 +61,19 @@ class Tape:
             return self.constant(_FOLDS[name](self.constants[a], self.constants[b]))
         if name == "with_derivative_of":
             return self._push("binary", (name, a, b))
+        # A rule multiplies the slope of a constant operand by zero.
+        if name == "add" and a in self._changes and b in self._products_with_zero:
+            return a
+        if name == "add" and b in self._changes and a in self._products_with_zero:
+            return b
         if name == "div" and a in self._changes:
             name, b = "mul", self.binary("div", self.one, b)
         if name == "mul" and (a in self._changes or b in self._changes):
             name, (a, b) = "slope_times", (b, a) if a in self._changes else (a, b)
-        return self._linear(self._push("binary", (name, a, b)), a, b)
+        position = self._push("binary", (name, a, b))
+        if name == "mul" and self.zero in (a, b):
+            self._products_with_zero.add(position)
+        return self._linear(position, a, b)
 
     def select(self, condition: int, yes: int, no: int) -> int:
         if condition in self.constants:

@@ -203,31 +203,31 @@ impl<T: Real> Group<T> {
         scratch!(n, sums = [zero; n] or room);
         let (mut below, mut root_below, shrink) = (left, left.sqrt(), self.shrink);
         unroll!(zero, step in n, {
-let i = n - 1 - step;
-            if !direction.reads_row(i) {
-                return;
-            }
-            let (f, row) = (f[i], &mut upper[i * n..][..n]);
-            let alpha = (shrink * f).mul_add(f, below);
-            let root = if i == 0 { one } else { alpha.sqrt() };
-            // An exact measurement empties the last row that it reads, and spares later ones.
-            let inverse = (root * root_below).recip();
-            let inverse = inverse.only_if(!below.equals(zero)).with_derivative_of(inverse);
-            let (own_keep, own_gamma) =
-                (T::select(alpha.equals(zero), one, below * inverse), f * inverse);
-            (keep[i], gamma[i]) = (own_keep, own_gamma);
-            let mix = -(shrink * own_gamma);
-            for l in i..n {
-                let old = row[l];
-                row[l] = mix.mul_add(sums[l], own_keep * old);
-                sums[l] = f.mul_add(old, sums[l]);
-            }
-            if let Direction::Factor(j) = direction {
-                // The same number without the cancellation.
-                row[j] = own_gamma * left;
-            }
-            (below, root_below) = (alpha, root);
-        });
+        let i = n - 1 - step;
+                    if !direction.reads_row(i) {
+                        return;
+                    }
+                    let (f, row) = (f[i], &mut upper[i * n..][..n]);
+                    let alpha = (shrink * f).mul_add(f, below);
+                    let root = if i == 0 { one } else { alpha.sqrt() };
+                    // An exact measurement empties the last row that it reads, and spares later ones.
+                    let inverse = (root * root_below).recip();
+                    let inverse = inverse.only_if(!below.equals(zero)).with_derivative_of(inverse);
+                    let (own_keep, own_gamma) =
+                        (T::select(alpha.equals(zero), one, below * inverse), f * inverse);
+                    (keep[i], gamma[i]) = (own_keep, own_gamma);
+                    let mix = -(shrink * own_gamma);
+                    for l in i..n {
+                        let old = row[l];
+                        row[l] = mix.mul_add(sums[l], own_keep * old);
+                        sums[l] = f.mul_add(old, sums[l]);
+                    }
+                    if let Direction::Factor(j) = direction {
+                        // The same number without the cancellation.
+                        row[j] = own_gamma * left;
+                    }
+                    (below, root_below) = (alpha, root);
+                });
         let state = &mut belief.state[..n];
         for l in 0..n {
             (state[l], g[l]) = (shift.mul_add(sums[l], state[l]), sums[l]);
