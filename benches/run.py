@@ -23,6 +23,7 @@ DEFAULT_SECTIONS = (
     "reading",
     "limits",
     "fit",
+    "script",
 )
 SECTIONS = *DEFAULT_SECTIONS, "maxima", "coverage", "limited", "gpu"
 FLAGS = {

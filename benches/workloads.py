@@ -130,13 +130,13 @@ def factor(
 # ---- the packaged CHS (2010) model ---------------------------------------------
 
 
-def _chs_data() -> pd.DataFrame:
+def chs_data() -> pd.DataFrame:
     frame = pd.read_stata(DATA_DIR / "model2_simulated_data.dta")
     return rounded(frame.set_index(["caseid", "period"]))
 
 
 def chs() -> Workload:
-    data = _chs_data()
+    data = chs_data()
     ces = {
         ("fac1", "fac1"): 0.6,
         ("fac1", "fac2"): 0.25,
@@ -147,7 +147,7 @@ def chs() -> Workload:
 
 
 def chs_linear() -> Workload:
-    data = _chs_data()
+    data = chs_data()
     spec = MODEL2.with_transition_functions(
         {"fac1": "linear", "fac2": "linear", "fac3": "constant"}
     )

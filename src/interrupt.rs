@@ -48,10 +48,14 @@ impl Drop for Restore {
 }
 
 /// Runs `call`, which halts with [`Error::Interrupted`] once `should_stop` says so.
-pub fn watched<T>(should_stop: impl FnMut(usize) -> bool + 'static, call: impl FnOnce() -> T) -> T {
-    let question = Some((Box::new(should_stop) as _, Instant::now()));
-    let _outer = Restore(WATCH.replace(Watch { flag: Flag(Some(Arc::default())), question }));
-    call()
+/// Also returns the units of work that it has done.
+pub fn watched<T>(
+    should_stop: impl FnMut(usize) -> bool + 'static, call: impl FnOnce() -> T,
+) -> (T, usize) {
+    let (question, shared) =
+        (Some((Box::new(should_stop) as _, Instant::now())), Arc::<Shared>::default());
+    let _outer = Restore(WATCH.replace(Watch { flag: Flag(Some(shared.clone())), question }));
+    (call(), shared.done.load(Ordering::Relaxed))
 }
 
 impl Flag {

@@ -35,7 +35,8 @@ pub fn detached<T: Send>(py: Python, task: impl FnOnce() -> Result<T> + Send) ->
 pub fn reporting<T: Send>(
     py: Python, progress: Progress, task: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(|| {
+    let last_report = progress.as_ref().map(|to| to.clone_ref(py));
+    let (result, done) = py.detach(|| {
         let should_stop = move |done: usize| {
             let report =
                 |py: Python| progress.as_ref().map_or(Ok(()), |to| to.call1(py, (done,)).map(drop));
@@ -43,8 +44,14 @@ pub fn reporting<T: Send>(
         };
         let result = catch_unwind(AssertUnwindSafe(|| watched(should_stop, || guarded(task))));
         RAISED.take().map_or(Ok(()), Err)?;
-        Ok(result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))??)
-    })
+        result.map_err(|panic| PyRuntimeError::new_err(panic_message(&*panic)))
+    })?;
+    let result = result?;
+    // The zero says that the next call counts afresh.
+    for count in [done, 0] {
+        last_report.as_ref().map(|to| to.call1(py, (count,))).transpose()?;
+    }
+    Ok(result)
 }
 
 impl From<Error> for PyErr {

@@ -2,9 +2,11 @@
 
 import io
 import multiprocessing
+import re
 import sys
 
 import pytest
+import skillmodels_rs
 from fits import estimate, model
 from skillmodels_rs._fit import progress
 
@@ -42,6 +44,11 @@ def test_it_is_silent_in_a_worker(monkeypatch):
 
 def test_it_adds_up_the_counts_of_several_calls(capsys):
     with progress.bar(True, "Work", "passes") as report:
-        for done in (2, 5, 1, 3):
+        for done in (2, 5, 0, 1, 6, 0):
             report(done)
-    assert "8 passes" in capsys.readouterr().err
+    assert "11 passes" in capsys.readouterr().err
+
+
+def test_it_counts_the_passes_of_a_short_fit(capsys):
+    skillmodels_rs.fit(*model()[:2], progress=True)
+    assert int(re.findall(r"Fitting: (\d+) passes", capsys.readouterr().err)[-1]) > 3

@@ -29,7 +29,7 @@ def _is_watched() -> bool:
 def bar(
     is_shown: bool | None, task: str, unit: str, total: int | None = None
 ) -> Iterator[Progress]:
-    """Yields what native calls report to. Each of them counts from zero.
+    """Yields what native calls report to. Each of them counts up from zero, and ends with a zero.
 
     By default, the bar appears after a delay, in a terminal or a notebook.
     """
@@ -42,7 +42,7 @@ def bar(
 
         def report(done: int) -> None:
             nonlocal last
-            shown.update(done - last if done >= last else done)
+            shown.update(max(done - last, 0))
             last = done
 
         yield report

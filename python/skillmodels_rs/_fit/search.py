@@ -1,6 +1,6 @@
 """From one start to the highest of the maxima that several starts find."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,18 @@ def distinct(fits: Sequence[_native.Fit]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _unlike(model: Model, fits: list[_native.Fit]) -> list[_native.Fit]:
+    """The first of the splits, and a few that differ most from those before them."""
+    chosen = fits[:1]
+
+    def novelty(fit: _native.Fit) -> float:
+        return min(components.distance(model, fit.params, own.params) for own in chosen)
+
+    while len(chosen) < _MOST_RIVALS and novelty(other := max(fits, key=novelty)) > _DISTINCT:
+        chosen.append(other)
+    return chosen
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     model: Model
@@ -68,7 +80,7 @@ class Search:
         return fits
 
     def at(self, params: Vector) -> _native.Fit:
-        """Tests a point without leaving it."""
+        """Tests a point. It stays where it is, or lands on a bound that is very near."""
         return self._run([params], max_passes=0)[0]
 
     def splits(self, start: Vector, is_open: Mask, rng: np.random.Generator) -> list[Vector]:
@@ -83,41 +95,39 @@ class Search:
         starts = [
             np.where(is_open, components.split(model, start, rng), start) for _ in range(count)
         ]
+        screened = self._screening(start, rng)
+        found = screened(starts, model.controls[:, 0])
+        rivals = _unlike(
+            model, [fit for fit in found if fit.loglike > found[0].loglike - _CLOSE] or found[:1]
+        )
+        freer = screened(starts, model.controls[:, 0], model.loadings, model.meas_sds)[0]
+        if freer.loglike > found[0].loglike + _CLOSE + (freer.n_free - found[0].n_free):
+            rivals.append(freer)
+        return self._leaders([self._inside(fit.params) for fit in rivals])
+
+    def _screening(
+        self, start: Vector, rng: np.random.Generator
+    ) -> Callable[..., list[_native.Fit]]:
+        """Short searches on the first periods of some individuals. They move the components and the
+        given tables' early entries, and hold all else at `start`."""
+        model = self.model
         is_early = model.periods <= model.periods[(model.loadings != ZERO).argmax(axis=0)].max()
         chosen = np.sort(rng.permutation(len(self.rows.measurements))[:_MOST_SCREENED])
         rows = Data(*(table[chosen] for table in self.rows))
         rows.measurements[:, ~is_early] = np.nan
-        sample, weights = (
-            samples.load(model, rows, self.mesh),
-            None if self.weights is None else self.weights[chosen],
-        )
+        sample = samples.load(model, rows, self.mesh)
+        weights = None if self.weights is None else self.weights[chosen]
 
         def screened(starts: list[Vector], *tables: Positions) -> list[_native.Fit]:
             is_held = np.ones(model.n_params + len(FIXED), bool)
             is_held[components.positions(model)] = False
             for table in tables:
                 is_held[table[is_early & ~model.is_anchoring]] = False
-            problem = self.restrictions.holding(is_held[: model.n_params], start).problem(
-                sample, weights
-            )
+            restrictions = self.restrictions.holding(is_held[: model.n_params], start)
+            problem = restrictions.problem(sample, weights)
             return ranked(problem.search(np.array(starts), self.progress, max_passes=60, rough=0.3))
 
-        found = screened(starts, model.controls[:, 0])
-        rivals, close = found[:1], [fit for fit in found if fit.loglike > found[0].loglike - _CLOSE]
-
-        def novelty(fit: _native.Fit) -> float:
-            return min(components.distance(model, fit.params, own.params) for own in rivals)
-
-        while (
-            close
-            and len(rivals) < _MOST_RIVALS
-            and novelty(other := max(close, key=novelty)) > _DISTINCT
-        ):
-            rivals.append(other)
-        freer = screened(starts, model.controls[:, 0], model.loadings, model.meas_sds)[0]
-        if freer.loglike > found[0].loglike + _CLOSE + (freer.n_free - found[0].n_free):
-            rivals.append(freer)
-        return self._leaders([self._inside(fit.params) for fit in rivals])
+        return screened
 
     def _leaders(self, starts: list[Vector]) -> list[Vector]:
         """Where a short search on all the data takes those starts that do not fall behind."""
@@ -136,12 +146,13 @@ class Search:
 
     def scattered(self, start: Vector, rng: np.random.Generator) -> Vector:
         """Another start. Factors, unlike sums, leave it independent of the units."""
-        model, result = self.model, np.append(start, [1.0, 0.0])
+        model, result = self.model, np.append(start, FIXED)
         for table in (model.loadings, model.meas_sds, model.shock_sds):
             result[table] *= np.exp(0.3 * rng.normal(size=table.shape))
         for table in model.coefficients.values():
             result[table] *= 1 + 0.7 * rng.normal(size=table.shape)
-        return components.split(model, result[:-2], rng) if len(model.weights) > 1 else result[:-2]
+        result = result[: model.n_params]
+        return components.split(model, result, rng) if len(model.weights) > 1 else result
 
     def maxima(self, starts: Sequence[Vector]) -> list[_native.Fit]:
         """Where each start leads, the highest first."""

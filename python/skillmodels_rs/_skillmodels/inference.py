@@ -7,10 +7,12 @@ import pandas as pd
 from estimagic import LikelihoodResult
 from estimagic.shared_covs import FreeParams
 
+from skillmodels_rs._filter.sample import Progress, Vector
 from skillmodels_rs._fit import progress
 from skillmodels_rs._fit.clusters import Design, clustered, stratified
-from skillmodels_rs._fit.verdict import Verdict
+from skillmodels_rs._fit.verdict import Verdict, listed
 from skillmodels_rs._skillmodels import warn
+from skillmodels_rs._warnings import FitWarning
 
 Methods = dict[str, Design | None]
 
@@ -44,13 +46,26 @@ def methods(options: dict[str, Any], n_obs: int) -> Methods:
     return found
 
 
+def covariance(verdict: Verdict, method: str, design: Design | None, report: Progress) -> Vector:
+    """Warns of NaN errors that the verdict does not explain."""
+    found: Vector = verdict.fit.covariance(method, design, report)
+    is_flat = np.isnan(found.diagonal()) & (verdict.status == "estimated")
+    if is_flat.any():
+        warn(
+            "The Hessian does not curve down in every direction, so these parameters have "
+            f"no {method} standard error: {listed(verdict.index[is_flat])}",
+            FitWarning,
+        )
+    return found
+
+
 def likelihood_result(
     verdict: Verdict, offered: Methods, optimize_result: Any, design_info: Any
 ) -> Any:
     fit, is_free, covariances = verdict.fit, verdict.is_free, {}
     with progress.bar(None, "Standard errors", "passes") as report:
         for name, design in offered.items():
-            covariances[name] = fit.covariance(name, design, report)[np.ix_(is_free, is_free)]
+            covariances[name] = covariance(verdict, name, design, report)[np.ix_(is_free, is_free)]
     names = np.array(["_".join(map(str, entry)) for entry in verdict.index], object)
     reason = "only the covariances are kept. See `skillmodels_rs.get_maximization_inputs`"
     unused: Any = None

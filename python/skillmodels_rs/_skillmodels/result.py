@@ -14,7 +14,7 @@ from skillmodels_rs._bootstrap import Bootstrap
 from skillmodels_rs._filter.sample import Vector
 from skillmodels_rs._fit import clusters, progress, search
 from skillmodels_rs._fit.verdict import Verdict, listed
-from skillmodels_rs._skillmodels import tables, warn
+from skillmodels_rs._skillmodels import inference, tables, warn
 from skillmodels_rs._skillmodels.panel import Panel
 from skillmodels_rs._skillmodels.task import Task
 from skillmodels_rs._warnings import FitWarning
@@ -95,14 +95,8 @@ class FitResult:
         if method not in self._covariances:
             design = self._sampling.design if method == "cluster_robust" else None
             with progress.bar(self._is_shown, "Standard errors", "passes") as report:
-                self._covariances[method] = self._fit.covariance(method, design, report)
-            is_flat = np.isnan(self._covariances[method].diagonal()) & (self._status == "estimated")
-            if is_flat.any():
-                warn(
-                    "The Hessian does not curve down in every direction, so these parameters have "
-                    f"no {method} standard error: {listed(self._likelihood.index[is_flat])}",
-                    FitWarning,
-                )
+                verdict = Verdict(self._fit, self._likelihood.index)
+                self._covariances[method] = inference.covariance(verdict, method, design, report)
         return self._covariances[method]
 
     def cov(self, method: str | None = None) -> pd.DataFrame:
