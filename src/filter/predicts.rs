@@ -184,7 +184,7 @@ impl<T: Real> Predicts<T> {
     /// Only some tiles have the sums of a spare evaluator, so those go to `bars` at once.
     pub fn running_sums(&mut self, prepared: &Prepared, bars: &mut Bars<T>, visit: Visit<T>) {
         for period in 0..self.predictors.len() {
-            if matches!(&self.predictors[period], Predictor::Unscented(own) if own.has_used_spare())
+            if matches!(&self.predictors[period], Predictor::Unscented(own) if own.has_spare_sums())
             {
                 let zero = self.params_bar[0].constant(0.0);
                 self.drain(prepared, period, zero.equals(zero), bars);

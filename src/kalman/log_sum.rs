@@ -9,13 +9,15 @@
 //!
 //! So a pair of points shares its exponentials, and a zero offset needs none.
 
-use super::moments::{Values, ValuesMut};
+use super::paired::{Values, ValuesMut};
 use super::sigma_points::Anchored;
+use super::triangularize::is_extreme;
 use crate::real::{Real, enter};
 use crate::slices::{take, take_mut};
 use crate::transition::{Evaluator, LogSum};
 
-/// While no `sₗ rᵢₗ` is larger, no term overflows, and none that matters underflows.
+/// While the `|sₗ rᵢₗ|` add up to less, and S₀ is not extreme, no term overflows, and none that
+/// matters underflows. S₀ is tiny where the largest aₗ has no weight.
 const LARGEST_EXPONENT: f64 = 300.0;
 
 /// What one sum keeps for its adjoint: m; S and ln S at each point; and for each term, `exp(aₗ − m)`
@@ -34,7 +36,7 @@ fn offsets<T>(n: usize, triangular: bool, at: &Anchored<T>, factor: usize) -> &[
     }
 }
 
-/// Writes or adds the values. False if some offset is too large for that.
+/// Writes or adds the values. False if some individual is beyond the limits.
 #[inline(never)]
 pub fn forward<T: Real>(
     n: usize, triangular: bool, Evaluator { recipe, coefficients, .. }: &Evaluator<T>,
@@ -42,7 +44,7 @@ pub fn forward<T: Real>(
 ) -> bool {
     enter!(at.centres[0], {
         let (p, zero) = (2 * n + 1, at.centres[0].constant(0.0));
-        let mut total_size = zero;
+        let (mut total_size, mut is_beyond) = (zero, zero.less(zero));
         for own in &recipe.closed.log_sums {
             let terms = own.factors.iter().zip(coefficients[own.first + 1..].chunks_exact(3));
             let (shift, sums, logs) =
@@ -79,13 +81,16 @@ pub fn forward<T: Real>(
                 }
                 (sums[0], sums[1 + i], sums[1 + n + i]) = (centre, plus, minus);
             }
+            is_beyond = is_beyond | is_extreme(sums[0].abs());
             for (log, sum) in logs.iter_mut().zip(&*sums) {
                 *log = sum.ln();
             }
             let scale = zero.spread(coefficients[own.first]);
             ValuesMut::of(n, values, own.output).take_scaled(logs, scale, shift[0], own.adds);
         }
-        !T::any(zero.constant(LARGEST_EXPONENT).less(total_size) & total_size.finite())
+        !T::any(
+            is_beyond | (zero.constant(LARGEST_EXPONENT).less(total_size) & total_size.finite()),
+        )
     })
 }
 

@@ -15,6 +15,7 @@ pub mod linear;
 pub mod log_sum;
 pub mod mixture;
 pub mod moments;
+pub mod paired;
 pub mod predict;
 pub mod quadratic;
 pub mod sigma_points;

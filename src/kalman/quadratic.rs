@@ -10,7 +10,7 @@
 //! That needs a sixth of the products of 2n + 1 evaluations if the offsets r are triangular, and
 //! subtracts no values. Observed factors only move c and b.
 
-use super::moments::{Values, ValuesMut};
+use super::paired::{Values, ValuesMut};
 use super::sigma_points::Anchored;
 use crate::matrix::{Columns, matrix, sum};
 use crate::memory::filled;

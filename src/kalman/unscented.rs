@@ -10,7 +10,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::moments::{Moments, Values, ValuesMut};
+use super::moments::Moments;
+use super::paired::{Values, ValuesMut};
 use super::quadratic::{self, Quadratic};
 use super::sigma_points::{Anchored, SigmaPoints};
 use super::triangularize::{Stack, StackBar};
@@ -66,6 +67,8 @@ struct Spare<T: Real> {
     recipe: Arc<Recipe>,
     params: Vec<T::Shared>,
     evaluator: OnceCell<Evaluator<T>>,
+    /// Whether it has run backward since the last drain.
+    has_sums: bool,
 }
 
 /// What a predict leaves for its adjoint, besides its stack.
@@ -138,6 +141,7 @@ impl<T: Real> Unscented<T> {
             recipe: recipe.clone(),
             params: params.to_vec(),
             evaluator: OnceCell::new(),
+            has_sums: false,
         };
         Self {
             sizes,
@@ -154,7 +158,7 @@ impl<T: Real> Unscented<T> {
     #[cold]
     #[inline(never)]
     fn spare_evaluator(&self, any: T) -> &Evaluator<T> {
-        let Spare { recipe, params, evaluator } = self.spare.as_ref().expect(HAS_SPARE);
+        let Spare { recipe, params, evaluator, .. } = self.spare.as_ref().expect(HAS_SPARE);
         let zero = any.constant(0.0);
         evaluator
             .get_or_init(|| Evaluator::new(zero, recipe, params, self.wanted > Wanted::Nothing))
@@ -197,7 +201,8 @@ impl<T: Real> Unscented<T> {
                 values,
             );
         }
-        trail.is_spare = !closed.clips.factors.is_empty() && self.is_clipped(at)
+        trail.is_spare = !self.evaluator.is_in_range
+            || !closed.clips.factors.is_empty() && self.is_clipped(at)
             || !closed.log_sums.is_empty()
                 && !log_sum::forward(n, TRIANGULAR, &self.evaluator, at, of_sums, values);
         let evaluator =
@@ -259,7 +264,10 @@ impl<T: Real> Unscented<T> {
 
         self.sigma_points.forward(n, origin, at);
         let evaluator = match self.spare.as_mut().filter(|_| trail.is_spare) {
-            Some(spare) => spare.evaluator.get_mut().expect(HAS_SPARE),
+            Some(spare) => {
+                spare.has_sums = true;
+                spare.evaluator.get_mut().expect(HAS_SPARE)
+            }
             None => &mut self.evaluator,
         };
         if evaluator.recipe.closed.polynomials.is_empty() {
@@ -302,8 +310,8 @@ impl<T: Real> Unscented<T> {
         self.sigma_points.backward(n, origin, at_bar, bar);
     }
 
-    pub fn has_used_spare(&self) -> bool {
-        self.spare.as_ref().is_some_and(|own| own.evaluator.get().is_some())
+    pub fn has_spare_sums(&self) -> bool {
+        self.spare.as_ref().is_some_and(|own| own.has_sums)
     }
 
     /// Apart from the spare evaluator's.
@@ -320,9 +328,10 @@ impl<T: Real> Unscented<T> {
         self.sigma_points.drain(&mut own);
         self.moments.drain(&mut own);
         self.evaluator.drain(params_bar);
-        if let Some(spare) = self.spare.as_mut().and_then(|own| own.evaluator.get_mut()) {
+        if let Some(spare) = self.spare.as_mut().filter(|own| own.has_sums) {
+            spare.has_sums = false;
             let mut own = params_bar.to_vec();
-            spare.drain(&mut own);
+            spare.evaluator.get_mut().expect(HAS_SPARE).drain(&mut own);
             for (total, bar) in params_bar.iter_mut().zip(own) {
                 *total += bar;
             }

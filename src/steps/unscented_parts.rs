@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::predict::{Observed, Origins, OriginsBar, Predicted, Uncertain};
 use crate::batch::{Kernel, Signature};
 use crate::kalman::mixture::{Mixture, Summary};
-use crate::kalman::moments::{self, Moments, ValuesMut};
+use crate::kalman::moments::Moments;
+use crate::kalman::paired::{self, ValuesMut};
 use crate::kalman::sigma_points::{Anchored, SigmaPoints};
 use crate::kalman::smoother::Smoother;
 use crate::kalman::triangularize::{Stack, StackBar};
@@ -127,7 +128,7 @@ impl UnscentedPart {
             moments.backward(shape, bar.state, stack_bar, paired_bar);
             moments.anchoring_adjoint(shape, values, paired_bar);
             for (j, y_bar) in values_bar.chunks_mut(p).enumerate() {
-                moments::Values::of(p / 2, paired_bar, j).spread(y_bar);
+                paired::Values::of(p / 2, paired_bar, j).spread(y_bar);
             }
         }
     }

@@ -6,6 +6,7 @@ use once_cell::race::OnceBox;
 
 use super::body::Body;
 use super::parts::{Closed, Parts};
+use super::terms::is_moderate;
 use super::{Plan, Registers, Reversal, Reverser, simplify};
 use crate::memory::filled;
 use crate::real::Real;
@@ -63,6 +64,8 @@ impl Recipe {
 pub struct Evaluator<T: Real> {
     pub recipe: Arc<Recipe>,
     pub coefficients: Vec<T::Shared>,
+    /// Whether the closed forms hold for them.
+    pub is_in_range: bool,
     /// The running sums of their cotangents. Empty if nothing runs backward.
     pub coefficients_bar: Vec<T>,
     table: Vec<T::Shared>,
@@ -81,9 +84,11 @@ impl<T: Real> Evaluator<T> {
             let reversal = recipe.prelude_backward.get_or_init(|| Reversal::new(prelude).into());
             (body.reversible::<T>().backward.table(shared_zero, own), reversal.at(zero, params))
         });
+        let multiplied = &coefficients[recipe.closed.multiplied.clone()];
         let forward = if adjoint { &body.reversible::<T>().forward } else { body.alone::<T>() };
         Self {
             recipe: recipe.clone(),
+            is_in_range: !multiplied.iter().any(|&own| T::Shared::any(!is_moderate(own))),
             coefficients_bar: filled(zero, if adjoint { coefficients.len() } else { 0 }),
             table: forward.table(shared_zero, own),
             coefficients,

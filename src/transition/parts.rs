@@ -4,6 +4,7 @@
 //! covers linear functions, translogs and CES functions in logs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::terms::{Finder, Monomial, Terms};
 use crate::real::Real;
@@ -48,6 +49,8 @@ pub struct Closed {
     pub polynomials: Vec<Polynomial>,
     pub clips: Clips,
     pub log_sums: Vec<LogSum>,
+    /// The positions of further coefficients, which must be [moderate](super::terms::is_moderate).
+    pub multiplied: Range<usize>,
 }
 
 pub struct Parts {
@@ -59,9 +62,9 @@ pub struct Parts {
 }
 
 impl Closed {
-    /// Whether they fail for some beliefs, which then need a body that has all terms.
+    /// Whether they fail for some beliefs or parameters, which then need a body that has all terms.
     pub fn have_limits(&self) -> bool {
-        !self.clips.factors.is_empty() || !self.log_sums.is_empty()
+        !self.clips.factors.is_empty() || !self.log_sums.is_empty() || !self.multiplied.is_empty()
     }
 
     #[inline(always)]
@@ -136,7 +139,9 @@ impl Parts {
                 rest.extend(others.map(|_| output));
                 sums.extend(others);
             }
-            [sums, coefficients].concat()
+            let multiplied = finder.multiplied.take();
+            closed.multiplied = coefficients.len()..coefficients.len() + multiplied.len();
+            [sums, coefficients, multiplied].concat()
         });
         let limit = clips.iter().map(|&(_, limit)| limit).fold(f64::INFINITY, f64::min);
         let factors = (0..n_factors).filter(|&l| clips.iter().any(|own| own.0 == l)).collect();

@@ -2,7 +2,8 @@
 //!
 //! A product of sums is not multiplied out, since `(x − c)²` would then lose digits far from zero.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::real::Real;
 use crate::tape::{Binary, Id, Op, Symbol, Tape, Unary};
@@ -15,6 +16,12 @@ const ROUNDING_CONSTANT: f64 = 1e12;
 const DEEPEST_MONOMIAL: usize = 12;
 /// How many operations the sum under a logarithm may have.
 const LONGEST_SUM: usize = 512;
+
+/// Whether a product of two such coefficients stays far within the range of floats.
+pub fn is_moderate<S: Real>(coefficient: S) -> S::Mask {
+    let (size, one) = (coefficient.abs(), coefficient.constant(1.0));
+    size.equals(one.constant(0.0)) | ((one * 1e-60).less(size) & size.less(one * 1e60))
+}
 
 /// A coefficient times some factors, in descending order. They may have passed distant clips.
 pub struct Monomial<'a> {
@@ -42,7 +49,9 @@ pub struct Finder<'a, 't> {
     one: Symbol<'a>,
     /// For each operation, whether it or one of its addends is a term that we know.
     is_worth_opening: Vec<bool>,
-    log_sums: BTreeMap<Id, Vec<Exponential<'a>>>,
+    log_sums: BTreeSet<Id>,
+    /// The coefficients that have been multiplied by others, before they meet a factor.
+    pub multiplied: RefCell<Vec<Symbol<'a>>>,
 }
 
 impl<'a, 't> Finder<'a, 't> {
@@ -54,18 +63,30 @@ impl<'a, 't> Finder<'a, 't> {
             values: tape.values(zero, inputs),
             one: zero.constant(1.0),
             is_worth_opening: vec![],
-            log_sums: BTreeMap::new(),
+            log_sums: BTreeSet::new(),
+            multiplied: RefCell::default(),
         };
         for id in 0..tape.ops.len() as Id {
-            finder.log_sums.extend(finder.log_sum(id).map(|sum| (id, sum)));
+            finder.log_sums.extend(finder.log_sum(id).map(|_| id));
             let has_one = |(addend, _): (Id, _)| finder.is_worth_opening[addend as usize];
             let is_worth = finder.varies[id as usize]
-                && (finder.log_sums.contains_key(&id)
+                && (finder.log_sums.contains(&id)
                     || finder.addends(id).into_iter().any(has_one)
                     || finder.monomial(id, DEEPEST_MONOMIAL).is_some());
             finder.is_worth_opening.push(is_worth);
         }
+        finder.multiplied.take();
         finder
+    }
+
+    fn times(&self, a: Symbol<'a>, b: Symbol<'a>) -> Symbol<'a> {
+        let is_sign = |own: Symbol| own.constant_value().is_some_and(|own| own.abs() == 1.0);
+        if !is_sign(a) && !is_sign(b) {
+            let may_be_extreme =
+                |own: &Symbol| own.constant_value().is_none_or(|own| !is_moderate(own));
+            self.multiplied.borrow_mut().extend([a, b].into_iter().filter(may_be_extreme));
+        }
+        a * b
     }
 
     fn constant(&self, id: Id) -> Option<f64> {
@@ -87,14 +108,18 @@ impl<'a, 't> Finder<'a, 't> {
             Op::Unary(Unary::Neg, a) => {
                 inner(a).map(|a| Monomial { coefficient: -a.coefficient, ..a })
             }
-            Op::Binary(Binary::Div, a, b) if !self.varies[b as usize] => inner(a)
-                .map(|a| Monomial { coefficient: a.coefficient / self.values[b as usize], ..a }),
+            Op::Binary(Binary::Div, a, b) if !self.varies[b as usize] => {
+                inner(a).map(|a| Monomial {
+                    coefficient: self.times(a.coefficient, self.values[b as usize].recip()),
+                    ..a
+                })
+            }
             Op::Binary(Binary::Mul, a, b) => {
                 let (a, b) = (inner(a)?, inner(b)?);
                 let mut factors = [a.factors, b.factors].concat();
                 factors.sort_unstable_by(|a, b| b.cmp(a));
                 let (coefficient, clips) =
-                    (a.coefficient * b.coefficient, [a.clips, b.clips].concat());
+                    (self.times(a.coefficient, b.coefficient), [a.clips, b.clips].concat());
                 (factors.len() <= 2).then_some(Monomial { coefficient, factors, clips })
             }
             Op::Binary(Binary::Max, a, b) => {
@@ -148,8 +173,12 @@ impl<'a, 't> Finder<'a, 't> {
             let Some((id, weight)) = pending.pop() else { return Some(found) };
             let Op::Unary(Unary::Exp, argument) = self.ops[id as usize] else {
                 let addends = Some(self.addends(id)).filter(|own| !own.is_empty())?;
-                pending
-                    .extend(addends.into_iter().rev().map(|(addend, own)| (addend, weight * own)));
+                pending.extend(
+                    addends
+                        .into_iter()
+                        .rev()
+                        .map(|(addend, own)| (addend, self.times(weight, own))),
+                );
                 continue;
             };
             let argument = match (shift, self.ops[argument as usize]) {
@@ -184,12 +213,15 @@ impl<'a, 't> Finder<'a, 't> {
         let mut pending = BTreeMap::from([(output, self.one)]);
         while let Some((id, weight)) = pending.pop_last() {
             if let Some(own) = self.monomial(id, DEEPEST_MONOMIAL) {
-                terms.monomials.push(Monomial { coefficient: weight * own.coefficient, ..own });
-            } else if let Some(sum) = self.log_sums.get(&id) {
-                terms.log_sums.push((weight, sum.clone()));
+                terms
+                    .monomials
+                    .push(Monomial { coefficient: self.times(weight, own.coefficient), ..own });
+            } else if self.log_sums.contains(&id) {
+                terms.log_sums.extend(self.log_sum(id).map(|sum| (weight, sum)));
             } else if self.is_worth_opening[id as usize] {
                 for (addend, own) in self.addends(id) {
-                    *pending.entry(addend).or_insert(weight.constant(0.0)) += weight * own;
+                    *pending.entry(addend).or_insert(weight.constant(0.0)) +=
+                        self.times(weight, own);
                 }
             } else {
                 others.push(weight * self.values[id as usize]);

@@ -7,6 +7,7 @@ import pytest
 import skillmodels_rs
 from fits import DESIGN, SAME, model
 from numpy.testing import assert_allclose
+from skillmodels_rs._skillmodels.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::skillmodels_rs.FitWarning")
 
@@ -31,15 +32,32 @@ def test_a_copied_control_stays_unidentified_far_from_zero():
     assert set(result.unidentified.get_level_values(3)) == {"x0", "x1"}
 
 
-def test_scores_that_were_huge_at_the_start_still_count_at_the_end():
-    spec, data = model(replace(DESIGN, n_periods=3))
+def _far_starts(spec, data):
+    """Where each leads depends on its last digits."""
     start = skillmodels_rs.fit(spec, data).params
-    start.loc[start.index.get_level_values(0).isin(["meas_sds", "shock_sds"]), "value"] = 0.01
-    start.loc["initial_cholcovs", "value"] = [0.01, 0, 0.01]
-    result = skillmodels_rs.fit(spec, data, start_params=start)
-    restarted = skillmodels_rs.fit(spec, data, start_params=result.params)
-    assert result.converged
-    assert restarted.loglikelihood < result.loglikelihood + SAME
+    for sd in 0.01 * (1 + 1e-9 * np.arange(8)):
+        start.loc[start.index.get_level_values(0).isin(["meas_sds", "shock_sds"]), "value"] = sd
+        start.loc["initial_cholcovs", "value"] = [sd, 0, sd]
+        yield start
+
+
+def test_scores_that_were_huge_at_the_start_still_count_at_the_end(monkeypatch):
+    monkeypatch.setattr(Task, "guess_above", lambda *_: None)
+    spec, data = model(replace(DESIGN, n_periods=3))
+    results = [skillmodels_rs.fit(spec, data, start_params=x) for x in _far_starts(spec, data)]
+    assert any(result.converged for result in results)
+    for result in filter(lambda result: result.converged, results):
+        restarted = skillmodels_rs.fit(spec, data, start_params=result.params)
+        assert restarted.loglikelihood < result.loglikelihood + SAME
+
+
+def test_a_start_that_ends_below_our_own_is_not_the_last_word():
+    spec, data = model(replace(DESIGN, n_periods=3))
+    best = skillmodels_rs.fit(spec, data).loglikelihood
+    for start in _far_starts(spec, data):
+        result = skillmodels_rs.fit(spec, data, start_params=start)
+        assert result.converged
+        assert abs(result.loglikelihood - best) < SAME
 
 
 def test_equal_components_are_split():

@@ -78,3 +78,16 @@ def test_a_nonlinear_constraint_holds_at_the_maximum(side, options):
 def test_an_unknown_option_is_named():
     with pytest.raises(TypeError, match=r"estimate_ml_options.*hesian"):
         estimate(*model(), estimate_ml_options={"hesian": True})
+
+
+def test_a_hessian_that_does_not_curve_down_is_reported():
+    start = default_fit().params[["value"]].copy()
+    start[start.index.get_level_values(0) == "meas_sds"] *= 30
+    with pytest.warns(skillmodels_rs.FitWarning) as caught:
+        estimate(
+            *model(),
+            start,
+            optimizer_options={"stopping_maxiter": 1},
+            estimate_ml_options={"hessian": True},
+        )
+    assert any("does not curve down" in str(warning.message) for warning in caught)

@@ -4,12 +4,13 @@ import cases
 import numpy as np
 import pytest
 from checks import assert_close
+from child_process import run_python
 from entries import assert_textbook, assert_textbook_by_individual, ours
 from models import Design
 
 
-def _case(transition):
-    design = Design(150, (transition, "linear"), n_periods=3, n_mixtures=2, attrition=0.2)
+def _case(transition, n_obs=150):
+    design = Design(n_obs, (transition, "linear"), n_periods=3, n_mixtures=2, attrition=0.2)
     return cases.from_design(design)
 
 
@@ -19,16 +20,31 @@ def test_measurements_of_any_precision(sd):
     assert_textbook(ours(case), case)
 
 
-def test_a_ces_function_beyond_its_limit_for_a_few():
-    """Those without a first measurement keep a wide prior."""
-    case = _case("log_ces").with_cells(
+def _beyond_the_limit(n_obs):
+    """Two individuals have no first measurement, and keep a wide prior."""
+    case = _case("log_ces", n_obs).with_cells(
         {(person, 0, f"f0_m{k}"): np.nan for person in (3, 77) for k in range(3)}
     )
     wide = {("initial_cholcovs", 0, f"mixture_{m}", "f0-f0"): 500.0 for m in range(2)}
-    case = case.with_values(wide)
+    return case.with_values(wide)
+
+
+def test_a_ces_function_beyond_its_limit_for_a_few():
+    case = _beyond_the_limit(150)
     inputs = ours(case)
     assert_textbook(inputs, case)
     assert_textbook_by_individual(inputs, case)
+
+
+def test_the_bits_do_not_depend_on_which_thread_meets_them():
+    case = _beyond_the_limit(4000)
+    script = """
+        function, params = given
+        result = {function(params)[1].tobytes() for _ in range(20)}
+    """
+    given = ours(case)["loglike_and_gradient"], case.params
+    one, three = (run_python(script, given, RAYON_NUM_THREADS=n) for n in (1, 3))
+    assert len(one | three) == 1
 
 
 @pytest.mark.parametrize("transition", ["translog", "log_ces", "log_ces_general"])

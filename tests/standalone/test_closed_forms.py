@@ -120,3 +120,16 @@ def test_an_unread_observed_factor_may_be_nan(name):
         anchoring_constants=np.c_[arrays["anchoring_constants"], [0, 0]],
     )
     assert_close(wider.run(), problem.run(), 1e-14)
+
+
+@pytest.mark.parametrize("gap", [37.0, 40.0])
+def test_the_largest_exponent_may_have_no_weight(gap):
+    def function(x):
+        return jnp.log(0.0 * jnp.exp(-10 * x) + jnp.exp(10 * x)) / 10
+
+    np.testing.assert_allclose(_moments(function, -gap, 0.1), [-gap, 0.1], 1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e160, 1e170])
+def test_coefficients_whose_product_leaves_the_range_of_floats(unit):
+    np.testing.assert_allclose(_moments(lambda x: (x / unit) ** 2, 0.0, unit), [1, 2**0.5], 1e-14)

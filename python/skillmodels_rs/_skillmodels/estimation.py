@@ -10,7 +10,7 @@ from skillmodels.common import identification
 
 from skillmodels_rs import _native
 from skillmodels_rs._fit import progress
-from skillmodels_rs._fit.search import ranked
+from skillmodels_rs._fit.search import SAME, ranked
 from skillmodels_rs._fit.verdict import Verdict
 from skillmodels_rs._skillmodels import inference, inputs, other_optimizers, warn
 from skillmodels_rs._skillmodels.likelihood import Likelihood
@@ -62,7 +62,8 @@ def maximize(
             starts = task.starts(search, n_starts, seed)
             fits = search.maxima(starts)
             if (rival := task.guess_above(fits[0].params)) is not None:
-                fits = ranked([*fits, *search.maxima([rival])])
+                bar = fits[0].loglike + SAME
+                fits = ranked([*fits, *(x for x in search.maxima([rival]) if x.loglike > bar)])
         verdict = Verdict(fits[0], likelihood.index)
         caveats = verdict.caveats()
     params, loglike = likelihood.frame(fits[0].params), fits[0].loglike

@@ -56,7 +56,7 @@ class Task:
                 '`start_params` must be a DataFrame with the column "value", and the four index '
                 "levels of the parameters."
             )
-        self._own = own = _column(start_params, "value", index)
+        own = _column(start_params, "value", index)
         self.lower = np.fmax(
             template["lower_bound"].to_numpy(), _column(start_params, "lower_bound", index)
         )
@@ -154,14 +154,14 @@ class Task:
         return starts[:n_starts] + [search.scattered(starts[0], rng) for _ in range(n_more)]
 
     def guess_above(self, params: Vector) -> Vector | None:
-        """Our own start, if it is higher than where the Spearman values led.
+        """Our own start, if it is higher than where other start values have led.
 
-        They put each factor's mean at zero, from where distant data can lead to a poor maximum.
+        Distant ones can end at a poor maximum, as the Spearman values do for data far from zero.
         """
-        own = self.likelihood
-        if own.options.start_params_strategy != "spearman":
+        own, held = self.likelihood, self.restrictions.held
+        if (self.is_open | ~np.isnan(held)).all():
             return None
-        guess = self._guess(self.restrictions.pooled(self._own))
+        guess = self._guess(held)
         return guess if own.loglike(own.frame(guess)) > own.loglike(own.frame(params)) else None
 
     def best_start(self, progress: Progress) -> Vector:
