@@ -17,11 +17,12 @@ NARROW = "chs", "cnlsy", "linear4", "translog6", "ageing", "custom3", "general_c
 
 
 def _multiply_adds(kind: str, n: int) -> int:
-    """In one row: those that the formulas need, without any guard."""
+    """In one row with a triangular root: those that the formulas need, without any guard."""
+    triangle = n * (n + 1) // 2
     if kind == "linear":
-        return n * n + 2 * n**3
-    products = n * (n + 1) // 2
-    return (2 * n + 1) * (products + n * (products + n + 1) + n * n + 3 * n)
+        return n * n + n * triangle + n**3
+    each_output = n * n + 2 * triangle + n * (n + 1) * (n + 2) // 6
+    return n * each_output + (2 * n + 1) * (n * n + 3 * n)
 
 
 def _limits(options: Options) -> None:

@@ -132,7 +132,7 @@ impl<T: Real> Linear<T> {
         &self, n: usize, origin: Origin<T>, triangular: bool, mean: &mut [T], stack: &mut Stack<T>,
     ) {
         let Origin { belief, observed, uncertain, sds } = origin;
-        cached!(n, x = &belief.state[..n]);
+        cached!(n, x = belief.state[..n]);
         let folded = Folded::take((n, observed.len()), &mut &self.folded[..]);
         let g = matrix(n, n, folded.slopes);
         let g_observed = matrix(n, observed.len(), folded.observed_slopes);
@@ -146,7 +146,7 @@ impl<T: Real> Linear<T> {
         let mut a = stack.a_mut(n + uncertain.len(), n);
         unroll!(x[0], i in n, {
             let first = if triangular { i } else { 0 };
-            cached!(n, r_i = &belief.upper_chol[i * n..][first..n]);
+            cached!(n, r_i = belief.upper_chol[i * n..][first..n]);
             for j in 0..n {
                 a[(i, j)] = sum!(l in first..n => r_i[l - first], shared g[(j, l)]);
             }
@@ -215,7 +215,7 @@ impl<T: Real> Linear<T> {
         let mut g_observed_bar = matrix_mut(n, observed.len(), folded_bar.observed_slopes);
         for j in 0..n {
             let own_mean_bar = mean_bar[j];
-            cached!(n, a_bar_j = &stack_bar.columns[j * (n + uncertain.len())..][..n]);
+            cached!(n, a_bar_j = stack_bar.columns[j * (n + uncertain.len())..][..n]);
             unroll!(x[0], l in n, {
                 let from_mean = own_mean_bar.mul_add(x[l], g_bar[(j, l)]);
                 let rows = if triangular { l + 1 } else { n };

@@ -138,9 +138,7 @@ impl<T: Real> Quadratic<T> {
                         }
                     });
                 }
-                for i in 0..n {
-                    even[i] = total[i];
-                }
+                even.copy_from_slice(total);
             }
         })
     }
@@ -191,10 +189,7 @@ impl<T: Real> Quadratic<T> {
                     }
                 }
                 bar.centres[l] = x_bar;
-                let column = &mut bar.offsets[l * n..][..n];
-                for i in 0..n {
-                    column[i] = r_bar[i];
-                }
+                bar.offsets[l * n..][..n].copy_from_slice(r_bar);
             }
         })
     }

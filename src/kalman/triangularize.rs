@@ -271,7 +271,7 @@ fn rotate<T: Real>(
     let beta = root.mul_add(s, square).recip();
     let beta = beta.only_if(!empty).with_derivative_of(beta);
     let inverse_root = beta * (root + s);
-    cached!(n, d = &*d);
+    cached!(n, d = d);
     for j in k + 1..n {
         let column = &mut later[(j - k - 1) * p..][..p];
         let overlap = dot(d, column);

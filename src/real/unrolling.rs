@@ -95,7 +95,7 @@ pub(crate) use scratch;
 /// no store can then change them.
 macro_rules! cached {
     ($n:ident, $name:ident = $slice:expr) => {
-        let $name = $slice;
+        let $name = &$slice[..];
         let mut local: [_; 13];
         let $name = if $crate::real::unrolling::is_unrolled($name[0], $n) && $name.len() <= 13 {
             local = [$name[0]; 13];
@@ -104,7 +104,7 @@ macro_rules! cached {
             }
             &local[..$name.len()]
         } else {
-            &$name[..]
+            $name
         };
     };
 }
