@@ -38,7 +38,7 @@ def fit(name: str, data: pd.DataFrame) -> tuple[pd.DataFrame, float]:
     result = estimate_chs(MODEL, data)
     table = result.params.assign(se=result.likelihood_result.se(seed=0)["value"])
     seconds = time.perf_counter() - start
-    print(f"{name:<16}{result.loglikelihood:>16.3f}{seconds:>10.1f}", flush=True)
+    print(f"{name:<16}{result.loglikelihood:>16.3f}{seconds:>10.2f}", flush=True)
     return table, seconds
 
 
