@@ -77,6 +77,10 @@ class Model:
     def is_limited(self) -> bool:
         return any(family != GAUSSIAN for family in self.families)
 
+    @property
+    def probit_sds(self) -> Positions:
+        return self.meas_sds[[family.is_probit for family in self.families]]
+
     @cached_property
     def described_families(self) -> str:
         return json.dumps([own.description for own in self.families] if self.is_limited else None)

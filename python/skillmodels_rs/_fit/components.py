@@ -24,18 +24,24 @@ def in_order(model: Model, params: Vector) -> Vector:
     return result
 
 
+def _widest_sds(model: Model, params: Vector) -> Vector:
+    """Each factor's sd in the component where it is largest."""
+    sds: Vector = np.linalg.norm(np.triu(params[model.upper_chols]), axis=1).max(axis=0)
+    return sds
+
+
 def has_idle_one(model: Model, params: Vector) -> bool:
     """Whether a component has no weight, or another's distribution to a hundredth of its spread."""
     roots = np.triu(params[model.upper_chols])
     tables = np.concatenate([params[model.states][:, None], roots], axis=1)
-    room = 0.01 * np.linalg.norm(roots, axis=1).max(axis=0)
+    room = 0.01 * _widest_sds(model, params)
     has_twins = any((np.abs(a - b) <= room).all() for a, b in combinations(tables, 2))
     return has_twins or bool((params[model.weights] == 0).any())
 
 
 def distance(model: Model, first: Vector, second: Vector) -> float:
     """How far a component's mean is at most from the nearest of the others', in their sds."""
-    spread = np.linalg.norm(np.triu(second[model.upper_chols]), axis=1).max(axis=0)
+    spread = _widest_sds(model, second)
     gaps = np.abs(first[model.states][:, None] - second[model.states]) / np.where(spread, spread, 1)
     return float(gaps.max(axis=2).min(axis=1).max())
 

@@ -40,8 +40,7 @@ def differences(spec: ModelSpec) -> list[str]:
 
 def pinned_sds(model: Model, index: pd.MultiIndex) -> list[Any]:
     """Nothing else gives a probit's response a scale."""
-    pinned = model.meas_sds[[family.is_probit for family in model.families]]
-    return [FixedConstraintWithValue(loc=loc, value=1.0) for loc in index[pinned]]
+    return [FixedConstraintWithValue(loc=loc, value=1.0) for loc in index[model.probit_sds]]
 
 
 def check_support(panel: Panel, model: Model) -> None:

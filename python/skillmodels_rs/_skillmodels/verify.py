@@ -75,10 +75,11 @@ def _compare_in_pieces(
     spec: ModelSpec, data: pd.DataFrame, chs_options: CHSEstimationOptions
 ) -> str | None:
     """skillmodels may follow the declared families of measurements, or ignore them."""
-    ours = Likelihood(spec, rounded(data), chs_options)
+    data = rounded(data)
+    ours = Likelihood(spec, data, chs_options)
     difference = _compare_with(ours, spec)
     if difference and ours.model.is_limited:
-        gaussian = Likelihood(spec._replace(measurement_models={}), rounded(data), chs_options)
+        gaussian = Likelihood(spec._replace(measurement_models={}), data, chs_options)
         return _compare_with(gaussian, spec) and difference
     return difference
 
@@ -87,7 +88,7 @@ def _compare_with(ours: Likelihood, spec: ModelSpec) -> str | None:
     data, chs_options = ours.data, ours.options
     params = _trial_params(ours.index, spec, data)
     # A version that follows the families may never read a probit's sd.
-    params.iloc[ours.model.meas_sds[[own.is_probit for own in ours.model.families]], 0] = 1.0
+    params.iloc[ours.model.probit_sds, 0] = 1.0
     actual = ours.loglikeobs(params)
     entries = len(ours.model.periods) * spec.n_mixtures * len(spec.factors) ** 2
     size = min(_MOST_INDIVIDUALS, max(1, _MOST_ENTRIES // entries))
