@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::schedule::Schedule;
-use super::sweep::{Direction, Place, Sweep};
+use super::schedule::{Place, Schedule};
+use super::sweep::{Direction, Sweep};
 use super::{Data, Prepared};
 use crate::batch::{Kernel, Signature};
 use crate::kalman::mixture::Summary;

@@ -3,7 +3,7 @@
 use super::Prepared;
 use super::model::{Dynamics, Model, Period, Value};
 use super::params::{Bars, read_all};
-use super::sweep::Place;
+use super::schedule::Place;
 use crate::batch::Visit;
 use crate::kalman::cholesky::complete;
 use crate::kalman::predict::{Form, Predictor, Room, Tracks};

@@ -6,6 +6,13 @@ use super::Family;
 use super::model::{Measurement, Model, Value};
 use crate::kalman::update::TRAIL_VECTORS;
 
+/// One mixture component in one period.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub component: usize,
+    pub period: usize,
+}
+
 /// Consecutive measurements that form a group. One that loads on several factors, or
 /// anchors, is a run of its own.
 pub struct Run {

@@ -3,7 +3,7 @@
 use super::model::Component;
 use super::params::{Bars, read, read_all};
 use super::predicts::Predicts;
-use super::schedule::Schedule;
+use super::schedule::{Place, Schedule};
 use super::updates::{Measured, Updates};
 use super::{Data, Prepared};
 use crate::batch::Visit;
@@ -19,12 +19,6 @@ use crate::real::{Real, enter, sized};
 pub enum Direction {
     Forward,
     Both,
-}
-
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub component: usize,
-    pub period: usize,
 }
 
 /// How far a tile goes: to the last period in which any of its individuals is measured.

@@ -5,8 +5,7 @@ use std::ops::Range;
 use super::Family;
 use super::model::Value;
 use super::params::{Bars, read, read_all};
-use super::schedule::{Run, Schedule, sole_factor};
-use super::sweep::Place;
+use super::schedule::{Place, Run, Schedule, sole_factor};
 use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::{
     Absorbed, BeliefBar, Direction, Equation, Group, GroupBar, Limited, Progress, Residual,
