@@ -14,8 +14,8 @@
 //! *short*: it has one row for each pair.
 
 use super::paired::{Values, ValuesMut};
+use super::sigma_points::Params;
 use super::triangularize::{ROUNDING, Stack, StackBar, is_extreme};
-use super::unscented::Params;
 use super::{OUT, Sizes, Wanted, drained};
 use crate::matrix::{matrix, matrix_mut, sum};
 use crate::memory::filled;

@@ -4,11 +4,22 @@
 //! R. The observed factors are appended, and each column is anchored as `point · s_in + a_in`.
 //! An uncertain observed factor counts as one more row of R, which holds its sd.
 
-use super::unscented::Params;
 use super::{IN, Origin, OriginBar, Sizes, Wanted, drained};
 use crate::matrix::{Columns, matrix, matrix_mut, sum};
 use crate::memory::filled;
+use crate::operands::operands;
 use crate::real::Real;
+
+operands! {
+    /// Of the points and of their moments. The transition's own parameters follow these.
+    shared Params(sizes => Sizes) {
+        sigma_scaling_factor: [],
+        shock_sds: [sizes.n_latent],
+        anchoring_scaling_factors: [2, sizes.n_all()],
+        anchoring_constants: [2, sizes.n_all()],
+        sigma_weights: [sizes.n_points()],
+    }
+}
 
 impl<T> Origin<'_, T> {
     /// The number of pairs of points.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::moments::Moments;
 use super::paired::{Values, ValuesMut};
 use super::quadratic::{self, Quadratic};
+pub use super::sigma_points::Params;
 use super::sigma_points::{Anchored, SigmaPoints};
 use super::triangularize::{Stack, StackBar};
 use super::{Origin, OriginBar, Sizes, Wanted, log_sum};
@@ -21,17 +22,6 @@ use crate::memory::filled;
 use crate::operands::operands;
 use crate::real::{Real, enter};
 use crate::transition::{Evaluator, Recipe, Registers, Transition};
-
-operands! {
-    /// The transition's own parameters follow these.
-    shared Params(sizes => Sizes) {
-        sigma_scaling_factor: [],
-        shock_sds: [sizes.n_latent],
-        anchoring_scaling_factors: [2, sizes.n_all()],
-        anchoring_constants: [2, sizes.n_all()],
-        sigma_weights: [sizes.n_points()],
-    }
-}
 
 operands! {
     shared TransitionParams(transition => &Transition) {
