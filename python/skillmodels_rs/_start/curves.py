@@ -1,24 +1,24 @@
-"""Transitions whose coefficients are no slopes, fitted to the linear regression at a few points.
+"""Transitions whose coefficients are no slopes, fitted to the linear regression at a few points."""
 
-Each output depends on its own coefficients alone, so one evaluation serves all factors.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import leastsq
 
 from skillmodels_rs._filter.model import Model
-from skillmodels_rs._start.guess import Floats, Guess, Mask, ratio
+from skillmodels_rs._start.guess import Floats, Guess
 from skillmodels_rs._start.terms import Equation
 
 # A mean squared gap, as a share of the shock's variance. A closer fit would only drive a curved
 # function towards its linear limit.
 _CLOSE_ENOUGH = 0.01
 _MOST_STEPS = 8
-_DAMPINGS = 1e-14, 1e-4, 1e-2, 1.0, 100.0
+_LEAST_GAIN = 0.1
 _NUDGE = 1e-6
+_WIDEST_GAP = 1e100
 _REACH = 3
 _N_DRAWS = 24
 
@@ -123,105 +123,69 @@ def _candidates(equation: Equation, period: int, task: Task, guess: Guess) -> It
         yield np.where(np.isnan(values), draws, values)
 
 
-class _Problem:
-    """A table of coefficients has a row for each equation, padded with zeros."""
+class _CloseEnoughError(Exception):
+    """Ends a search, as `leastsq` takes no target for the loss."""
 
-    def __init__(
-        self, model: Model, equations: list[Equation], period: int, task: Task, guess: Guess
-    ) -> None:
-        self.model, self.equations = model, equations
-        self.coeffs = coefficients(model, period, guess)
-        self.factors = [equation.factor for equation in equations]
-        self.known = self.table([guess[equation.positions[period]] for equation in equations])
-        near, targets = np.concatenate(task.inputs), np.concatenate(task.targets)
+
+class _Problem:
+    """Each output depends on its own coefficients alone, so one evaluation serves all factors."""
+
+    def __init__(self, model: Model, coeffs: dict[str, Floats], task: Task) -> None:
+        self.model, self.coeffs = model, coeffs
         # Points further out have no weight, but the function must be finite there.
         far = _REACH * task.inputs[0] - (_REACH - 1) * task.inputs[0].mean(axis=0)
-        self.points, padding = np.vstack([near, far]), ((0, 0), (0, len(far)))
-        self.targets = np.pad(targets[:, self.factors].T, padding)
-        n_points = task.inputs.shape[1]
-        weights = task.weights / (task.weights.sum(axis=0) * task.variances * n_points)
-        self.roots = np.pad(np.sqrt(weights).repeat(n_points, axis=0)[:, self.factors].T, padding)
+        self.points, padding = np.vstack([*task.inputs, far]), ((0, len(far)), (0, 0))
+        self.targets = np.pad(np.concatenate(task.targets), padding)
+        weights = task.weights / (task.weights.sum(axis=0) * task.variances * len(far))
+        self.roots = np.pad(np.sqrt(weights).repeat(len(far), axis=0), padding)
 
-    def table(self, rows: list[Floats]) -> Floats:
-        width = max(map(len, rows))
-        return np.array([np.append(row, np.zeros(width - len(row))) for row in rows])
+    def gaps(self, rows: dict[int, Floats]) -> Floats:
+        """(n, n_points), with these factors' coefficients. Wide where a value is not finite."""
+        own = {self.model.dynamics.latent_factors[factor]: row for factor, row in rows.items()}
+        gaps = (self.targets - evaluate(self.model, self.coeffs | own, self.points)) * self.roots
+        return np.where(np.abs(gaps) < _WIDEST_GAP, gaps, _WIDEST_GAP).T
 
-    def gaps(self, table: Floats) -> Floats:
-        names = self.model.dynamics.latent_factors
-        own = {
-            names[equation.factor]: row[: len(equation.labels)]
-            for equation, row in zip(self.equations, table, strict=True)
-        }
-        values = evaluate(self.model, self.coeffs | own, self.points)
-        gaps: Floats = (self.targets - values[:, self.factors].T) * self.roots
-        return gaps
+    def closest(self, factor: int, known: Floats, candidates: Iterable[Floats]) -> Floats:
+        """The best coefficients met on the way down from each candidate in turn."""
+        is_open, met = np.isnan(known), []
 
-    def screen(self, choices: list[Floats]) -> Floats:
-        """The table of each equation's best row."""
-        rows = [np.atleast_2d(own) for own in choices]
-        tables = np.array(
-            [self.table([own[k % len(own)] for own in rows]) for k in range(max(map(len, rows)))]
-        )
-        tables = np.where(np.isnan(self.known), tables, self.known)
-        best = np.argmin([_losses(self.gaps(x)) for x in tables], axis=0) if len(tables) > 1 else 0
-        return tables[best, np.arange(len(rows))]
+        @cache
+        def gaps(*values: float) -> Floats:
+            row = known.copy()
+            row[is_open] = values
+            own: Floats = self.gaps({factor: row})[factor]
+            met.append((loss := own @ own, row))
+            if loss <= _CLOSE_ENOUGH:
+                raise _CloseEnoughError
+            return own
 
-    def descend(self, table: Floats, is_wanted: Mask) -> tuple[Floats, Floats]:
-        """Marquardt's steps for the wanted equations. Returns the table and its losses."""
-        gaps = self.gaps(table)
-        is_active = is_wanted & np.isfinite(_losses(gaps))
-        for _ in range(_MOST_STEPS):
-            before = _losses(gaps)
-            is_active &= before > _CLOSE_ENOUGH
-            if not is_active.any():
-                break
-            jacobians = self._jacobians(table, gaps, np.isnan(self.known) & is_active[:, None])
-            units = ratio(1.0, np.linalg.norm(jacobians, axis=1))
-            left, values, right = np.linalg.svd(jacobians * units[:, None], full_matrices=False)
-            pulls, is_stuck = np.einsum("epk,ep->ek", left, np.nan_to_num(gaps)), is_active.copy()
-            for damping in _DAMPINGS:
-                steps = np.einsum("ekc,ek->ec", right, pulls * values / (values**2 + damping))
-                moved = np.where(is_stuck[:, None], table + units * steps, table)
-                new_gaps = self.gaps(moved)
-                is_better = is_stuck & (_losses(new_gaps) < before)
-                table[is_better], gaps[is_better] = moved[is_better], new_gaps[is_better]
-                is_stuck &= ~is_better
-                if not is_stuck.any():
-                    break
-            is_active &= _losses(gaps) < 0.9 * before
-        return table, _losses(gaps)
-
-    def _jacobians(self, table: Floats, gaps: Floats, is_open: Mask) -> Floats:
-        jacobians = np.zeros((*gaps.shape, table.shape[1]))
-        nudges = _NUDGE * np.where(table != 0, np.abs(table), 1.0) * is_open
-        for k in np.flatnonzero(is_open.any(axis=0)):
-            moved = table.copy()
-            moved[:, k] += nudges[:, k]
-            jacobians[:, :, k] = ratio(gaps - self.gaps(moved), nudges[:, k, None])
-        return np.where(np.abs(jacobians) < 1e100, jacobians, 0.0)
-
-
-def _losses(gaps: Floats) -> Floats:
-    return np.nan_to_num((gaps**2).sum(axis=1), nan=np.inf, posinf=np.inf)
+        with suppress(_CloseEnoughError):
+            for rows in candidates:
+                start = min(np.atleast_2d(rows)[:, is_open], key=lambda x: np.linalg.norm(gaps(*x)))
+                if gaps(*start).max() < _WIDEST_GAP:
+                    leastsq(
+                        # MINPACK wants no fewer gaps than unknowns.
+                        lambda values: np.append(gaps(*values), np.zeros(len(values))),
+                        start,
+                        full_output=True,  # It would otherwise warn at `maxfev`.
+                        ftol=_LEAST_GAIN,
+                        maxfev=_MOST_STEPS * (len(start) + 1),
+                        epsfcn=_NUDGE**2,
+                    )
+        return min(met, key=lambda pair: pair[0])[1]
 
 
 @np.errstate(all="ignore")
 def fit(model: Model, equations: list[Equation], period: int, task: Task, guess: Guess) -> None:
-    """Tries each equation's candidates in turn, until one comes close enough."""
-    problem = _Problem(model, equations, period, task, guess)
-    candidates = [_candidates(equation, period, task, guess) for equation in equations]
-    best, losses = np.full(problem.known.shape, np.nan), np.full(len(equations), np.inf)
-    while True:
-        rows = [
-            next(own, None) if loss > _CLOSE_ENOUGH else None
-            for own, loss in zip(candidates, losses, strict=True)
-        ]
-        is_wanted = np.array([row is not None for row in rows])
-        if not is_wanted.any():
-            break
-        starts = [old if row is None else row for row, old in zip(rows, best, strict=True)]
-        table, new_losses = problem.descend(problem.screen(starts), is_wanted)
-        is_better = is_wanted & ((new_losses < losses) | np.isinf(losses))
-        best[is_better], losses[is_better] = table[is_better], new_losses[is_better]
-    for equation, row in zip(equations, best, strict=True):
-        guess.propose(equation.positions[period], row[: len(equation.labels)])
+    """Searches only for those equations whose first candidate is not close enough."""
+    problem = _Problem(model, coefficients(model, period, guess), task)
+    rows = {
+        own.factor: guess.get(own.positions[period], next(_candidates(own, period, task, guess)))
+        for own in equations
+    }
+    losses = (problem.gaps(rows) ** 2).sum(axis=1)
+    for own in equations:
+        row, known = rows[own.factor], guess[own.positions[period]]
+        if losses[own.factor] > _CLOSE_ENOUGH and np.isnan(known).any():
+            row = problem.closest(own.factor, known, _candidates(own, period, task, guess))
+        guess.propose(own.positions[period], row)
