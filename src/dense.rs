@@ -101,12 +101,6 @@ pub fn scaled_lower(matrix: MatRef<f64>, scales: &[f64]) -> Mat<f64> {
     scaled
 }
 
-/// The rows and the columns at these positions.
-pub fn select(matrix: MatRef<f64>, positions: &[usize]) -> Mat<f64> {
-    memory::expect(8 * positions.len().pow(2));
-    Mat::from_fn(positions.len(), positions.len(), |i, j| matrix[(positions[i], positions[j])])
-}
-
 /// R of the QR factorisation of a matrix that is not wide.
 pub fn triangular_factor(matrix: MatRef<f64>) -> Mat<f64> {
     matrix.qr().thin_R().to_owned()

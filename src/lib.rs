@@ -33,6 +33,7 @@ mod transition;
 
 mod batch;
 mod kalman;
+mod optim;
 
 mod cpu;
 #[cfg(feature = "cuda")]
@@ -41,7 +42,7 @@ mod filter;
 mod steps;
 
 mod device;
-mod fit;
+mod estimate;
 
 mod runner;
 
@@ -61,8 +62,8 @@ mod tests;
 
 pub use api::*;
 pub use error::{Error, Result};
+pub use estimate::{Clusters, Constraints, Method, Outcome, Standing};
 pub use filter::Family;
-pub use fit::{Clusters, Constraints, Method, Outcome, Standing};
 pub use kalman::MAX_LATENT_FACTORS;
 pub use real::{Real, Special};
 pub use tape::{MAX_TAPE_LENGTH, Symbol};

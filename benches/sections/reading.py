@@ -7,7 +7,7 @@ import pandas as pd
 from harness import OURS, SKILLMODELS, Options, Race, Target, print_targets
 from skillmodels.common.process_data import process_data
 from skillmodels.common.process_model import process_model
-from skillmodels_rs._skillmodels.data import read
+from skillmodels_rs._data.reader import read
 from workloads import ageing
 
 N_UNUSED = 150

@@ -1,6 +1,5 @@
 """A fast square-root Kalman filter for skillmodels. Start with `accelerate`."""
 
-from skillmodels_rs._bootstrap import Bootstrap
 from skillmodels_rs._comparison import Comparison
 from skillmodels_rs._info import info
 from skillmodels_rs._linear import linear_predict
@@ -13,6 +12,7 @@ from skillmodels_rs._models import (
     make_predict,
 )
 from skillmodels_rs._native import VERSION as __version__
+from skillmodels_rs._result.bootstrap import Bootstrap
 from skillmodels_rs._unscented import unscented_predict
 from skillmodels_rs._update import kalman_update
 from skillmodels_rs._warnings import FitWarning, SkillmodelsDiffersWarning

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Set
+from numbers import Integral, Real
 from typing import Any
 
 import jax
@@ -115,3 +116,17 @@ def not_negative(name: str, values: Array) -> Array:
         at = np.argwhere(is_negative)[0].tolist()
         raise ValueError(f"`{name}` must not be negative, but is {values[tuple(at)]} at {at}.")
     return values
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"`{name}` must be an integer.")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, but is {value}.")
+
+
+def require_level(level: Any) -> None:
+    if not isinstance(level, Real):
+        raise TypeError("`level` must be a number, such as 0.95.")
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, but is {level}.")

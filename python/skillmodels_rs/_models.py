@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike
     from skillmodels import CHSEstimationOptions, ModelSpec
 
-    from skillmodels_rs._skillmodels.result import FitResult
+    from skillmodels_rs._result.fit_result import FitResult
 
 
 def accelerate(

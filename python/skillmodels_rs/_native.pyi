@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
 from numpy.typing import NDArray
@@ -36,42 +37,89 @@ class Sample:
         self, params: _Array, weights: _Array | None
     ) -> tuple[float, _Array]: ...
     def scores(self, params: _Array) -> _Array: ...
-    def hessian(self, params: _Array, weights: _Array | None, progress: _Progress) -> _Array: ...
 
-class Problem:
-    def __init__(
-        self,
-        sample: object,
-        equal: Sequence[Sequence[int]],
-        linear: Sequence[tuple[Any, ...]],
-        general_ces: Sequence[Sequence[int]],
-        weights: _Array | None,
-    ) -> None: ...
-    def search(
-        self,
-        starts: _Array,
-        progress: _Progress,
-        *,
-        max_passes: int | None = None,
-        rough: float | None = None,
-    ) -> list[Fit]: ...
+class Outcome(Enum):
+    Converged = 0
+    NoStepImproves = 1
+    AtEdge = 2
+    OutOfPasses = 3
+    Stalled = 4
+    Saddle = 5
+    Collapsed = 6
+    BadStart = 7
 
-class Fit:
+class Status(Enum):
+    Estimated = 0
+    Fixed = 1
+    Unused = 2
+    AtBound = 3
+    Unidentified = 4
+    Diverges = 5
+
+class Gap(Enum):
+    FewIndividuals = 0
+    NotConcave = 1
+    OneUnit = 2
+
+class Method(Enum):
+    Jacobian = 0
+    Hessian = 1
+    Robust = 2
+
+class Contradiction(ValueError): ...
+
+class Region:
+    ties: list[int]
+    bounds: list[list[float]]
+    def __init__(self, restrictions: object) -> None: ...
+
+class End:
+    params: list[float]
+    loglike: float
+    n_starts: int
+    is_maximum: bool
+    is_collapsed: bool
+
+class Estimator:
+    def __init__(self, sample: object, region: Region, weights: _Array | None) -> None: ...
+    def maximize(
+        self, starts: object, progress: _Progress
+    ) -> tuple[Estimate, list[End], int] | None: ...
+    def best_start(self, starts: object, progress: _Progress) -> list[float]: ...
+    def at(self, params: _Array) -> Estimate: ...
+
+class Covariance:
+    matrix: _Array
+    gaps: list[Gap | None]
+    n_clusters: list[float] | None
+
+class Draws:
+    estimates: _Array
+    is_maximum: list[bool]
+    has_further_bound: list[bool]
+
+class Trace:
+    params: _Array
+    loglikes: list[float]
+    seconds: list[float]
+
+class Estimate:
     params: _Array
     loglike: float
-    outcome: str
+    outcome: Outcome
     is_maximum: bool
-    n_passes: int
+    statuses: list[Status]
+    groups: list[int | None]
+    collapsed_sd: int | None
+    small_component: int | None
     n_free: int
-    def n_identified(self) -> int: ...
-    def standings(self) -> list[int]: ...
-    def covariance(
-        self, method: str, design: tuple[Any, ...] | None, progress: _Progress
-    ) -> _Array: ...
-    def refit(
-        self, counts: _Array, n_draws: int, progress: _Progress
-    ) -> tuple[_Array, list[bool]]: ...
+    n_identified: int
+    trace: Trace
+    def covariance(self, method: Method, design: object, progress: _Progress) -> Covariance: ...
+    def rests_on_one(self, design: object) -> list[bool]: ...
+    def redo(self, counts: _Array, progress: _Progress) -> Draws: ...
 
+def hessian(sample: object, params: _Array, weights: _Array | None) -> _Array: ...
 def device() -> str: ...
 def instruction_set() -> str: ...
 def n_threads() -> int: ...

@@ -14,8 +14,7 @@ use crate::filter::{Family, Prepared};
 use crate::memory::collected;
 use crate::{dense, interrupt};
 
-/// Clipping must lie this far down, so that only a sum below [`LEAST_SUM`] can have met it.
-const LOWEST_CLIPPING: f64 = -1e20;
+/// Only a sum below this can have met a distant clipping.
 pub const LEAST_SUM: f64 = -1e15;
 /// Of a group, this many rows are factorised at a time.
 const BLOCK: usize = 1024;
@@ -26,12 +25,10 @@ pub struct Condensed {
 }
 
 pub fn is_quadratic(Prepared { model, families, .. }: &Prepared) -> bool {
-    let is_far = |at: f64, hardness: f64| at <= LOWEST_CLIPPING && at * hardness <= LOWEST_CLIPPING;
     model.components.len() == 1
         && matches!(model.dynamics, Dynamics::Linear { .. })
         && families.iter().all(|family| *family == Family::Gaussian)
-        && model.clipping.upper.is_none()
-        && model.clipping.lower.is_none_or(|bound| is_far(bound.at, bound.hardness))
+        && model.clipping.is_distant()
 }
 
 /// The rows with each pattern of finite values, in the order in which the patterns first occur.

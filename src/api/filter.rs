@@ -11,7 +11,6 @@ use crate::error::{Error, Result, guarded};
 use crate::filter::history::{History, Report};
 use crate::filter::model::Model;
 use crate::filter::{Data, Family, FilterPass, Pass, Prepared};
-use crate::fit::Structure;
 use crate::runner::Runner;
 
 /// The data of all individuals, in any memory layout.
@@ -79,7 +78,6 @@ pub struct Filter {
 
 pub(super) struct Passes {
     pub prepared: Arc<Prepared>,
-    pub structure: Structure,
     pub values: Runner,
     pub gradient: Runner,
     pub scores: Runner,
@@ -152,7 +150,6 @@ impl Filter {
             let kernel = |pass| FilterPass { prepared: prepared.clone(), pass };
             let history = |report| Runner::new(History::new(prepared.clone(), report));
             let passes = Passes {
-                structure: Structure::of(&prepared.model),
                 values: Runner::new(kernel(Pass::Values))?,
                 gradient: Runner::new(kernel(Pass::Gradient))?,
                 scores: Runner::new(kernel(Pass::Scores))?,

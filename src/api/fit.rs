@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
 
-use super::Sample;
 use super::call::flat;
-use crate::error::{Error, Result, guarded};
-use crate::fit::{Constraints, Effort, Estimate, Method, Outcome, Standing};
+use super::sample::Sample;
+use crate::error::{Result, guarded};
+use crate::estimate::{Constraints, Estimate, Estimator, Method, Outcome, Standing, race};
 
 /// Where a search for the maximum ended.
-pub struct Fit(pub(crate) Estimate);
+pub struct Fit(Estimate);
 
 impl Sample {
     /// Maximises the likelihood from `start`, which is first moved to meet the constraints.
@@ -22,21 +22,9 @@ impl Sample {
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<Fit> {
         guarded(|| {
-            let (objective, weights) = (Arc::new(self.clone()), weights.map(flat));
-            let found = Estimate::from_each(
-                objective,
-                constraints,
-                weights.as_deref(),
-                &[&flat(start)],
-                Effort::default(),
-            )?
-            .remove(0);
-            match found.outcome {
-                Outcome::BadStart => {
-                    Err(Error::invalid("start", "must give a finite likelihood and gradient"))
-                }
-                _ => Ok(Fit(found)),
-            }
+            let estimator =
+                Estimator::new(Arc::new(self.clone()), constraints, weights.map(flat).as_deref())?;
+            race::single(&estimator, &flat(start)).map(Fit)
         })
     }
 }
@@ -54,18 +42,18 @@ impl Fit {
 
     /// How the search ended.
     pub fn outcome(&self) -> Outcome {
-        self.0.outcome
+        self.0.verdict.outcome
     }
 
     /// For each parameter, whether it has a standard error, or why not.
     pub fn standings(&self) -> Result<&[Standing]> {
-        guarded(|| self.0.standings())
+        Ok(&self.0.standings)
     }
 
     /// (n_params, n_params), with NaN for each parameter that has no standard error.
     pub fn covariance(&self, method: Method<'_>) -> Result<Array2<f64>> {
         let size = self.0.params().len();
-        Ok(Array2::from_shape_vec((size, size), guarded(|| self.0.covariance(method))?)
+        Ok(Array2::from_shape_vec((size, size), guarded(|| self.0.covariance(method))?.matrix)
             .expect("it is square"))
     }
 
@@ -76,21 +64,26 @@ impl Fit {
 
     /// Fits again for each row of `counts`, (n_draws, n_obs), which says how often each individual
     /// is drawn, as in a bootstrap. Returns the estimates, (n_draws, n_params), and the outcomes.
+    /// A parameter is NaN in a draw that does not identify it, and infinite in one where it diverges.
     pub fn refit(&self, counts: ArrayView2<'_, f64>) -> Result<(Array2<f64>, Vec<Outcome>)> {
-        self.refit_among(counts, counts.nrows())
-    }
-
-    /// [`Fit::refit`] for a part of `n_draws` draws.
-    pub(crate) fn refit_among(
-        &self, counts: ArrayView2<'_, f64>, n_draws: usize,
-    ) -> Result<(Array2<f64>, Vec<Outcome>)> {
         guarded(|| {
             let rows: Vec<_> = counts.outer_iter().map(flat).collect();
-            let found =
-                self.0.redo(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>(), n_draws)?;
+            let draws = self.0.redo(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
             let estimates =
-                Array2::from_shape_fn((found.len(), self.0.params().len()), |(k, j)| found[k].0[j]);
-            Ok((estimates, found.iter().map(|(_, outcome)| *outcome).collect()))
+                Array2::from_shape_fn((draws.len(), self.0.standings.len()), |(k, j)| {
+                    draws[k].params[j]
+                });
+            Ok((estimates, draws.iter().map(|draw| draw.outcome).collect()))
         })
+    }
+}
+
+impl std::fmt::Debug for Fit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Fit")
+            .field("loglike", &self.loglike())
+            .field("outcome", &self.outcome())
+            .finish_non_exhaustive()
     }
 }

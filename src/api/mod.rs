@@ -17,6 +17,7 @@ pub use filter::{Filter, Panel};
 pub use fit::Fit;
 pub use predict::*;
 pub use sample::{Sample, States, Tables};
+pub(crate) use sample::{hessian, square};
 pub use update::*;
 
 /// The description of a model, from which a [`Filter`] is built.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use faer::{MatMut, MatRef};
+use faer::Mat;
 use ndarray::{Array1, Array2, Array3, Array4, ArrayView1, ArrayView2, ArrayViewD, Axis};
 use once_cell::race::OnceBox;
 
@@ -14,11 +14,12 @@ use crate::batch::{Buffers, Resident};
 use crate::cpu::InstructionSet;
 use crate::device::Device;
 use crate::error::{Result, check_shape, guarded, require};
+use crate::estimate::{Likelihood, Outline};
 use crate::filter::{Data, N_DATA, history};
-use crate::fit::{Objective, Structure, Visitor};
 use crate::memory::{collected, filled, zeros};
+use crate::optim::{Jacobian, Objective, Visitor, axis, symmetric};
 use crate::runner::Runner;
-use crate::{dense, interrupt, threads};
+use crate::{dense, threads};
 
 /// Wide per-row outputs are computed for a slab of rows at a time, of about this many entries.
 const SLAB_ENTRIES: usize = 1 << 20;
@@ -74,8 +75,6 @@ pub struct Sample {
     ones: Arc<[f64]>,
     condensed: Arc<OnceBox<Option<Condensed>>>,
     gpu: Option<u16>,
-    /// The gradients in the job that it serves.
-    n_passes: usize,
 }
 
 impl Filter {
@@ -110,7 +109,6 @@ impl Filter {
                 ones: filled(1.0, n_obs).into(),
                 condensed: Arc::default(),
                 gpu: None,
-                n_passes: FIT_PASSES,
             })
         })
     }
@@ -191,23 +189,15 @@ impl Sample {
         &self, params: ArrayView1<'_, f64>, weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<Array2<f64>> {
         self.check_params(params)?;
-        self.square(|mut sum| {
-            let weights = self.sorted(weights)?;
-            Objective::scores(self, &flat(params), &mut |rows, scores| {
-                for (score, weight) in
-                    scores.chunks_mut(params.len().max(1)).zip(&weights[rows.clone()])
-                {
-                    score.iter_mut().for_each(|entry| {
-                        *entry = if *weight > 0.0 { *entry * weight.sqrt() } else { 0.0 }
-                    });
-                }
-                dense::add_gram(
-                    sum.as_mut(),
-                    MatRef::from_column_major_slice(scores, params.len(), rows.len()),
-                );
-            })?;
-            dense::mirror(sum);
-            Ok(())
+        guarded(|| {
+            let (size, mut roots) = (params.len(), self.sorted(weights)?);
+            roots.iter_mut().for_each(|weight| *weight = weight.sqrt());
+            let all = std::slice::from_ref(&(0..size)).to_vec();
+            let mut sum = Jacobian::identity(size)
+                .outer_products(self, &flat(params), &roots, &all)?
+                .remove(0);
+            dense::mirror(sum.as_mut());
+            Ok(square(&sum))
         })
     }
 
@@ -216,19 +206,7 @@ impl Sample {
         &self, params: ArrayView1<'_, f64>, weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<Array2<f64>> {
         self.check_params(params)?;
-        self.square(|mut hessian| {
-            let (params, weights) = (flat(params), self.sorted(weights)?);
-            let columns = threads::each(params.len(), |j| {
-                let mut direction = zeros(params.len());
-                direction[j] = 1.0;
-                self.curvature(&params, &weights, &direction).inspect(|_| interrupt::advance())
-            })?;
-            for (j, column) in columns.iter().enumerate() {
-                hessian.as_mut().col_mut(j).copy_from(faer::ColRef::from_slice(column));
-            }
-            dense::symmetrize(hessian);
-            Ok(())
-        })
+        guarded(|| Ok(square(&hessian(self, &flat(params), &self.sorted(weights)?)?)))
     }
 
     /// The states in each period, given the measurements up to it.
@@ -266,14 +244,6 @@ impl Sample {
         check(&self.passes.values.signature().inputs[N_DATA..], self.n_obs(), &views)
     }
 
-    fn square(&self, fill: impl FnOnce(MatMut<f64>) -> Result<()>) -> Result<Array2<f64>> {
-        guarded(|| {
-            let (size, mut entries) = (self.n_params(), zeros(self.n_params().pow(2)));
-            fill(MatMut::from_column_major_slice_mut(&mut entries, size, size))?;
-            Ok(Array2::from_shape_vec((size, size), entries).expect("it has this shape"))
-        })
-    }
-
     /// The weights of the resident rows.
     fn sorted(&self, weights: Option<ArrayView1<f64>>) -> Result<Vec<f64>> {
         let Some(weights) = weights else { return Ok(filled(1.0, self.n_obs())) };
@@ -293,7 +263,7 @@ impl Sample {
         let (mut tiles, mut weights) = (rows.part(0..rows.n_rows()), weights);
         let (picked, own): (Vec<_>, Vec<_>);
         let n_idle = weights.iter().filter(|weight| **weight == 0.0).count();
-        let device = self.device(self.n_passes, rows.n_rows())?;
+        let device = self.device(FIT_PASSES, rows.n_rows())?;
         if 8 * n_idle > weights.len() && matches!(device, Device::Cpu) {
             (picked, own) =
                 weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).unzip();
@@ -375,21 +345,46 @@ impl Sample {
     }
 }
 
-impl Objective for Sample {
+/// An objective's second derivatives in its parameters.
+pub(crate) fn hessian(
+    objective: &dyn Objective, params: &[f64], weights: &[f64],
+) -> Result<Mat<f64>> {
+    symmetric(objective, params.len(), |j| {
+        objective.curvature(params, weights, &axis(params.len(), j, 1.0))
+    })
+}
+
+/// Of a symmetric matrix.
+pub(crate) fn square(matrix: &Mat<f64>) -> Array2<f64> {
+    crate::memory::expect(8 * matrix.nrows().pow(2));
+    Array2::from_shape_fn(matrix.shape(), |(i, j)| matrix[(j, i)])
+}
+
+impl Likelihood for Sample {
+    fn outline(&self) -> Outline<'_> {
+        let prepared = &self.passes.prepared;
+        Outline { model: &prepared.model, families: &prepared.families, has_dynamics: true }
+    }
+
+    fn data(&self) -> &Resident {
+        &self.resident
+    }
+
     fn order(&self) -> &[usize] {
         &self.order
     }
 
-    fn structure(&self) -> &Structure {
-        &self.passes.structure
+    fn on(&self, data: Resident) -> Result<Arc<dyn Likelihood>> {
+        let (order, ones) = (collected(0..data.n_rows()).into(), filled(1.0, data.n_rows()).into());
+        // Rows that serve a few passes are not worth condensing.
+        let condensed = Arc::new(OnceBox::with_value(Box::new(None)));
+        Ok(Arc::new(Self { resident: Arc::new(data), order, ones, condensed, ..self.clone() }))
     }
+}
 
+impl Objective for Sample {
     fn is_parallel(&self) -> bool {
         true
-    }
-
-    fn for_job(self: Arc<Self>, n_passes: usize) -> Arc<dyn Objective> {
-        Arc::new(Self { n_passes: n_passes.max(FIT_PASSES), ..(*self).clone() })
     }
 
     fn gradient(&self, params: &[f64], weights: &[f64]) -> Result<(f64, Vec<f64>)> {

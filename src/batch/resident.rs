@@ -76,6 +76,29 @@ impl Resident {
             .map(move |column| column[row % lanes])
     }
 
+    pub fn get(&self, row: usize, column: usize) -> f64 {
+        self.entries[(row / self.lanes * self.width() + column) * self.lanes + row % self.lanes]
+    }
+
+    /// A copy of some rows, in which `entry(column, value)` replaces each value.
+    pub fn mapped(&self, rows: &[usize], mut entry: impl FnMut(usize, f64) -> f64) -> Self {
+        let (lanes, width, n_rows) = (self.lanes, self.width(), rows.len());
+        let mut entries = zeros(n_rows.next_multiple_of(lanes) * width);
+        for (tile, rows) in entries.chunks_mut(width * lanes).zip(rows.chunks(lanes)) {
+            interrupt::check();
+            for (lane, &row) in rows.iter().enumerate() {
+                for (column, (to, value)) in tile.chunks_mut(lanes).zip(self.row(row)).enumerate() {
+                    to[lane] = entry(column, value);
+                }
+            }
+            for to in tile.chunks_mut(lanes) {
+                let last = to[rows.len() - 1];
+                to[rows.len()..].fill(last);
+            }
+        }
+        Self { lanes, widths: self.widths.clone(), entries, n_rows, on_device: OnceCell::new() }
+    }
+
     /// `rows` starts at a tile's first row.
     pub fn part(&self, rows: Range<usize>) -> Tiles<'_> {
         let Self { lanes, ref widths, ref entries, .. } = *self;

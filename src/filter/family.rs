@@ -61,4 +61,14 @@ impl Family {
             one.only_if(y.constant(upper).at_most(y)) - one.only_if(y.at_most(y.constant(lower)));
         (if self == Self::Probit { y.constant(0.0) } else { y }, side)
     }
+
+    /// Another value that it can report, as if `noise` of its sds were added. A missing one stays.
+    pub(crate) fn disturbed(self, y: f64, noise: f64, sd: f64) -> f64 {
+        let (lower, upper) = self.range();
+        match self {
+            _ if !y.is_finite() => y,
+            Self::Probit => (y + noise).round().clamp(lower, upper),
+            _ => (y + noise * sd).clamp(lower, upper),
+        }
+    }
 }

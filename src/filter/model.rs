@@ -108,6 +108,13 @@ pub struct Model {
     pub clipping: Clipping,
 }
 
+impl Measurement {
+    /// Its loadings and its controls' coefficients.
+    pub(crate) fn coefficients(&self) -> impl Iterator<Item = &Value> {
+        self.loadings.iter().map(|(_, value)| value).chain(&self.controls)
+    }
+}
+
 impl Model {
     pub(crate) fn sizes(&self) -> Sizes {
         let n_latent = self.components.first().map_or(1, |component| component.state.len());

@@ -47,4 +47,11 @@ impl Clipping {
         }
         (value, slope)
     }
+
+    /// Whether it lies so far down that only an absurd contribution can meet it.
+    pub(crate) fn is_distant(self) -> bool {
+        const LOWEST: f64 = -1e20;
+        let is_far = |Bound { at, hardness }| at <= LOWEST && at * hardness <= LOWEST;
+        self.upper.is_none() && self.lower.is_none_or(is_far)
+    }
 }

@@ -1,7 +1,10 @@
 //! The extension module `skillmodels_rs._native`.
 
 mod boundary;
-mod fit;
+mod estimate;
+mod estimator;
+mod foreign;
+mod kinds;
 mod sample;
 
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
@@ -84,8 +87,15 @@ fn n_threads() -> usize {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyRunner>()?;
     module.add_class::<sample::PySample>()?;
-    module.add_class::<fit::PyProblem>()?;
-    module.add_class::<fit::PyFit>()?;
+    module.add_class::<estimator::PyRegion>()?;
+    module.add_class::<estimator::PyEstimator>()?;
+    module.add_class::<estimate::PyEstimate>()?;
+    module.add_class::<kinds::Outcome>()?;
+    module.add_class::<kinds::Status>()?;
+    module.add_class::<kinds::Method>()?;
+    module.add_class::<kinds::Gap>()?;
+    module.add("Contradiction", module.py().get_type::<estimator::Contradiction>())?;
+    module.add_function(wrap_pyfunction!(foreign::hessian, module)?)?;
     module.add_function(wrap_pyfunction!(instruction_set, module)?)?;
     module.add_function(wrap_pyfunction!(n_threads, module)?)?;
     module.add_function(wrap_pyfunction!(device, module)?)?;

@@ -5,7 +5,7 @@ use numpy::{
 };
 use pyo3::prelude::*;
 
-use super::boundary::{Progress, detached, reporting};
+use super::boundary::detached;
 use crate::api::{Filter, Panel, Sample};
 use crate::decoder;
 
@@ -58,12 +58,5 @@ impl PySample {
     fn scores<'py>(&self, py: Python<'py>, params: Vector) -> PyResult<Matrix<'py>> {
         let params = params.as_array();
         Ok(detached(py, || self.0.scores(params))?.into_pyarray(py))
-    }
-
-    fn hessian<'py>(
-        &self, py: Python<'py>, params: Vector, weights: Option<Vector>, progress: Progress,
-    ) -> PyResult<Matrix<'py>> {
-        let (params, weights) = (params.as_array(), weights.as_ref().map(|x| x.as_array()));
-        Ok(reporting(py, progress, || self.0.hessian(params, weights))?.into_pyarray(py))
     }
 }

@@ -13,6 +13,7 @@
 
 mod derivative;
 mod dual;
+mod jacobian;
 mod symbol;
 
 use serde::Deserialize;

@@ -116,6 +116,15 @@ impl Transition {
         self.0.tape.n_inputs - self.0.n_factors
     }
 
+    pub(crate) fn tape(&self) -> &Tape {
+        &self.0.tape
+    }
+
+    /// Whether it has no kink or jump. Its closed forms have none, however they were written.
+    pub(crate) fn is_smooth(&self) -> bool {
+        Parts::new(self.tape(), self.n_factors()).tape.is_smooth()
+    }
+
     /// Roughly the number of arithmetic operations at one point.
     pub(crate) fn cost(&self) -> usize {
         self.recipe(false).cost()

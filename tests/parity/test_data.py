@@ -14,8 +14,8 @@ from entries import assert_textbook_by_individual, differing, each_entry, ours
 from numpy.testing import assert_array_equal
 from skillmodels.common.process_data import process_data
 from skillmodels.common.process_model import process_model
+from skillmodels_rs._data.reader import read
 from skillmodels_rs._skillmodels import model
-from skillmodels_rs._skillmodels.data import read
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set measurements to NaN")

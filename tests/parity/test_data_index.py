@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from skillmodels.common.process_data import pre_process_data
-from skillmodels_rs._skillmodels.layout import locate
+from skillmodels_rs._data.layout import locate
 
 N_OBS = 7
 EACH = (1, 1, 1, 1)

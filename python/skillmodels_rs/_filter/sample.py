@@ -1,7 +1,8 @@
 """A data set, kept where the filter runs best."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -48,6 +49,18 @@ class InJax:
         _dispatch.require_x64()
         _dispatch.require_jax()
         self._model, self._mesh, self.device, passes = model, mesh, device, Passes(model)
+        self._load(data)
+
+        # Each returns its per-row results, then its sums.
+        self._values = self._compiled(lambda rows, x: (passes.values(rows[0], x), ()))
+        self._scores = self._compiled(lambda rows, x: (passes.scores(rows[0], x), ()))
+        self._gradient = self._compiled(lambda rows, x: passes.gradient(rows[0], x, rows[1]))
+        self._curvature = self._compiled(
+            lambda rows, x: ((), passes.curvature(rows[0], x[0], rows[1], x[1]))
+        )
+
+    def _load(self, data: Data) -> None:
+        self._rows, model, mesh = data, self._model, self._mesh
         n_obs, n_shards = len(data.measurements), 1 if mesh is None else mesh.size
         # A tile stops after its last measurement, so leavers should share tiles. Dealing
         # the rows out in turn gives each shard the same work.
@@ -60,16 +73,25 @@ class InJax:
         data.measurements[self._order == n_obs] = np.nan
         self._data = Data(*(self._placed(x, per_row=True) for x in data))
 
-        # Each returns its per-row results, then its sums.
-        self._values = self._compiled(lambda rows, x: (passes.values(rows[0], x), ()))
-        self._scores = self._compiled(lambda rows, x: (passes.scores(rows[0], x), ()))
-        self._gradient = self._compiled(lambda rows, x: passes.gradient(rows[0], x, rows[1]))
-        self._curvature = self._compiled(
-            lambda rows, x: ((), passes.curvature(rows[0], x[0], rows[1], x[1]))
-        )
+    def outline(self) -> tuple[str, str, Vector]:
+        """The model, its families, and all the data in one table."""
+        table = np.hstack([x.reshape(len(x), -1) for x in self._rows])
+        return self._model.outline, self._model.described_families, table
 
-    def outline(self) -> tuple[str, int]:
-        return self._model.outline, len(self._places)
+    def on(self, table: Vector) -> Self:
+        """On other rows. It shares the compiled functions."""
+        widths = np.cumsum([x[0].size for x in self._rows])
+        parts = np.split(table.reshape(-1, widths[-1]), widths[:-1], axis=1)
+        other = copy.copy(self)
+        other._load(
+            Data(
+                *(
+                    x.reshape(len(x), *own.shape[1:])
+                    for x, own in zip(parts, self._rows, strict=True)
+                )
+            )
+        )
+        return other
 
     def loglikes(self, params: Vector) -> Vector:
         return self._in_own_order(self._values((self._data,), self._placed(params))[0])
@@ -86,14 +108,6 @@ class InJax:
     def curvature(self, params: Vector, weights: Vector | None, direction: Vector) -> Vector:
         both = self._placed(np.stack([params, direction]))
         return np.array(self._curvature(self._weighted(weights), both)[1])
-
-    def hessian(self, params: Vector, weights: Vector | None, progress: Progress) -> Vector:
-        hessian = np.eye(len(params))
-        for done, column in enumerate(hessian, 1):
-            column[:] = self.curvature(params, weights, column)
-            if progress:
-                progress(done)
-        return (hessian + hessian.T) / 2
 
     def _weighted(self, weights: Vector | None) -> tuple[Data, Any]:
         padded = np.append(np.ones(len(self._places)) if weights is None else weights, 0)

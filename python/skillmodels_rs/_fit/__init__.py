@@ -1,1 +1,1 @@
-"""The fit around the native optimiser: several starts, labels of components, and results."""
+"""What goes into the native fit, and its answer in words."""

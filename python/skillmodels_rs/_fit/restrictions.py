@@ -1,18 +1,16 @@
 """Bounds and linear restrictions, by position in the parameter vector."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from skillmodels_rs import _native
 from skillmodels_rs._filter.model import Positions
-from skillmodels_rs._filter.sample import Sample, Vector
+from skillmodels_rs._filter.sample import Vector
 
 Mask = NDArray[np.bool_]
 
@@ -24,12 +22,6 @@ class Linear(NamedTuple):
     weights: Vector
     lower: float
     upper: float
-
-    def is_broken_by(self, params: Vector) -> bool:
-        """Beyond the rounding of values that were typed in. NaN breaks nothing."""
-        terms = self.weights * params[self.positions]
-        slack = 1e-5 * np.abs(terms).sum()
-        return bool(terms.sum() < self.lower - slack or terms.sum() > self.upper + slack)
 
 
 def increasing(positions: Positions) -> list[Linear]:
@@ -43,61 +35,41 @@ class Restrictions:
     upper: Vector
     fixed: Vector
     """NaN for a free parameter. Fixing one also fixes those equal to it, beyond any bound."""
-    equal: Positions
-    """(n_pairs, 2)."""
+    equal: Sequence[list[int]]
+    """Each lists parameters that are equal."""
     linear: Sequence[Linear]
     general_ces: Sequence[list[int]] = ()
     """The coefficients of each such function."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def region(self) -> _native.Region:
+        """Raises `_native.Contradiction` if there is none."""
+        return _native.Region(self)
+
     @cached_property
     def ties(self) -> Positions:
         """A class for each parameter, which equal ones share."""
-        size = len(self.fixed)
-        graph = coo_array((np.ones(len(self.equal)), self.equal.T), (size, size))
-        return np.asarray(connected_components(graph, directed=False)[1], np.intp)
-
-    def _by_class(self, combine: np.ufunc, values: Vector) -> Vector:
-        combined = np.full(len(values), np.nan)
-        combine.at(combined, self.ties, values)
-        return np.asarray(combined[self.ties])
+        return np.array(self.region.ties, np.intp)
 
     @cached_property
+    def box(self) -> Vector:
+        """The lower and the upper bounds that are in force."""
+        return np.array(self.region.bounds)
+
+    @property
     def held(self) -> Vector:
         """The value at which each parameter is held, or NaN."""
-        return self._by_class(np.fmax, self.fixed)
-
-    @cached_property
-    def box(self) -> tuple[Vector, Vector]:
-        """The bounds that are in force."""
-        sides = self._by_class(np.fmax, self.lower), self._by_class(np.fmin, self.upper)
-        lower, upper = (np.where(np.isnan(self.held), side, self.held) for side in sides)
-        return lower, upper
-
-    def contradictions(self) -> Mask:
-        return (self.fixed < self.held) | (self.box[0] > self.box[1])
+        return np.where(self.box[0] == self.box[1], self.box[0], np.nan)
 
     def pooled(self, params: Vector) -> Vector:
         """Each parameter takes its fixed value, or the mean of the known ones in its class."""
-        is_known = ~np.isnan(params)
-        first = self._by_class(np.fmax, params)
-        sums = np.bincount(self.ties, np.where(is_known, params - first, 0))
-        means = first + (sums / np.maximum(np.bincount(self.ties, is_known), 1))[self.ties]
+        is_known, first = ~np.isnan(params), np.full(len(params), np.nan)
+        np.fmax.at(first, self.ties, params)
+        sums = np.bincount(self.ties, np.where(is_known, params - first[self.ties], 0))
+        means = (
+            first[self.ties] + (sums / np.maximum(np.bincount(self.ties, is_known), 1))[self.ties]
+        )
         return np.where(np.isnan(self.held), means, self.held)
-
-    def holding(self, is_held: Mask, params: Vector) -> Self:
-        """Also holds these parameters, unless a sum or an equation ties them to another."""
-        is_free = ~is_held
-        sums = [own for own in self.linear if is_free[own.positions].any()]
-        for own in sums:
-            is_free[own.positions] = True
-        is_free = np.isin(self.ties, self.ties[is_free])
-        return replace(self, fixed=np.where(is_free, self.fixed, self.pooled(params)), linear=sums)
-
-    def problem(self, sample: Sample, weights: Vector | None) -> _native.Problem:
-        lower, upper = self.box
-        bounded = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper)).tolist()
-        linear = [([(at, 1.0)], lower[at], upper[at]) for at in bounded] + [
-            (list(zip(positions.tolist(), terms.tolist(), strict=True)), *sides)
-            for positions, terms, *sides in self.linear
-        ]
-        return _native.Problem(sample, self.equal.tolist(), linear, self.general_ces, weights)

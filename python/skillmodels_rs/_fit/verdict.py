@@ -7,77 +7,94 @@ import numpy as np
 import pandas as pd
 
 from skillmodels_rs import _native
-from skillmodels_rs._filter.model import Positions
+from skillmodels_rs._native import Outcome, Status
+from skillmodels_rs._warnings import listed
 
-_FIXED, _AT_BOUND = -2, -3
-_MESSAGES = {
-    "Converged": "Converged: no feasible direction is worth more than 0.01 standard errors.",
-    "NoStepImproves": (
-        "Converged: no step improves the fit. Kinks or jumps of the likelihood prevent the "
-        "test of the scores."
-    ),
-    "AtEdge": "Not converged: the likelihood rises towards parameters at which it is not finite.",
-    "OutOfPasses": "Not converged: the likelihood was still rising when the search stopped.",
+_STATUSES = {
+    Status.Estimated: "estimated",
+    Status.Fixed: "fixed",
+    Status.Unused: "unused",
+    Status.AtBound: "at bound",
+    Status.Unidentified: "unidentified",
+    Status.Diverges: "diverges",
 }
-
-
-def listed(index: pd.Index, most: int = 12) -> str:
-    more = f" and {len(index) - most} more" if len(index) > most else ""
-    return ", ".join(map(str, index[:most])) + more
+_MESSAGES = {
+    Outcome.Converged: "Converged: the maximum is less than 0.01 standard errors away.",
+    Outcome.NoStepImproves: (
+        "Converged: no step improves the fit. Kinks or jumps of the likelihood prevent the "
+        "score test."
+    ),
+    Outcome.AtEdge: (
+        "Not converged: the likelihood rises towards parameters at which it is not finite."
+    ),
+    Outcome.OutOfPasses: "Not converged: the likelihood was still rising when the search stopped.",
+    Outcome.Stalled: (
+        "Not converged: the search stalled where the score test fails. Restrict the model, or "
+        "centre variables that lie very far from zero."
+    ),
+    Outcome.Saddle: "Not converged: this is a saddle point, from which the likelihood rises.",
+}
+_MOST_GROUPS = 8
 
 
 @dataclass(frozen=True)
 class Verdict:
-    fit: _native.Fit
+    estimate: _native.Estimate
     index: pd.MultiIndex
-
-    def __post_init__(self) -> None:
-        if self.fit.outcome not in _MESSAGES:
-            raise ValueError(
-                "The likelihood or its gradient is not finite at the start values. Give others "
-                "in `start_params`."
-            )
 
     @property
     def message(self) -> str:
-        return _MESSAGES[self.fit.outcome]
+        estimate = self.estimate
+        if estimate.outcome != Outcome.Collapsed:
+            return _MESSAGES[estimate.outcome]
+        if estimate.collapsed_sd is None:
+            return (
+                f"Not converged: mixture_{estimate.small_component} holds fewer individuals than "
+                "it has parameters. Use fewer components."
+            )
+        _, period, name, _ = self.index[estimate.collapsed_sd]
+        return (
+            f"Not converged: a mixture component has collapsed on one value of {name!r} in period "
+            f"{period}, where the likelihood has no maximum. Declare that measurement ordered or "
+            "censored, or use fewer components."
+        )
 
     @cached_property
-    def _standings(self) -> Positions:
-        return np.array(self.fit.standings())
-
-    @property
-    def is_free(self) -> np.ndarray:
-        return np.asarray(self._standings != _FIXED)
-
-    @property
     def status(self) -> np.ndarray:
-        names = np.array(["unidentified", "estimated", "fixed", "at bound"])
-        return np.asarray(names[np.maximum(-self._standings, 0)])
+        return np.array([_STATUSES[own] for own in self.estimate.statuses])
 
-    @property
-    def at_bounds(self) -> pd.MultiIndex:
-        return self.index[self._standings == _AT_BOUND]
-
-    @property
-    def unidentified(self) -> pd.MultiIndex:
-        return self.index[self._standings >= 0]
+    def having(self, status: str) -> pd.MultiIndex:
+        return self.index[self.status == status]
 
     def caveats(self) -> list[str]:
         """Why some parameters have no standard error."""
-        found, most = [], 8
-        if len(groups := np.unique(self._standings[self._standings >= 0])):
-            lines = [f"  {listed(self.index[self._standings == own], 40)}" for own in groups[:most]]
+        found, groups = [], np.array(self.estimate.groups, float)
+        if len(labels := np.unique(groups[self.status == "unidentified"])):
+            lines = [listed(self.index[groups == own], 40) for own in labels[:_MOST_GROUPS]]
+            lines += [f"and {len(labels) - _MOST_GROUPS} more groups"] * (len(labels) > len(lines))
             found.append(
                 "Some parameters are not identified, so their estimates are arbitrary and their "
                 "standard errors NaN. Those in one line can move together without changing the "
-                "likelihood:\n"
-                + "\n".join(lines)
-                + (f"\n  and {len(groups) - most} more groups" if len(groups) > most else "")
+                "likelihood:\n  " + "\n  ".join(lines)
             )
-        if len(self.at_bounds):
+        if len(diverging := self.having("diverges")):
+            is_technology = diverging.isin(["transition", "kappa", "investment_eq"], level=0)
+            causes = {
+                "A transition function is best in its limit, as when a CES function turns into a "
+                "minimum. Fix one of these, or choose a simpler function": diverging[is_technology],
+                "A measurement is predicted perfectly, as when all who have a dummy give the same "
+                "answer. Drop that control or that measurement": diverging[~is_technology],
+            }
+            found.append(
+                "Some parameters diverge: the likelihood rises without end as they grow. Their "
+                "values are arbitrary and their standard errors NaN."
+                + "".join(
+                    f"\n{cause}:\n  {listed(own)}" for cause, own in causes.items() if len(own)
+                )
+            )
+        if len(at_bounds := self.having("at bound")):
             found.append(
                 "Some parameters are at a bound. Their standard errors are NaN, and those of the "
-                f"others hold them fixed:\n  {listed(self.at_bounds)}"
+                f"others hold them fixed:\n  {listed(at_bounds)}"
             )
         return found

@@ -17,7 +17,7 @@ from skillmodels.common.constraints import FixedConstraintWithValue, select_by_l
 from skillmodels_rs._filter.model import Positions
 from skillmodels_rs._filter.sample import Vector
 from skillmodels_rs._fit.restrictions import Linear, Mask, Restrictions, increasing
-from skillmodels_rs._fit.verdict import listed
+from skillmodels_rs._warnings import listed
 
 
 def _flat(tree: Any) -> Vector:
@@ -87,7 +87,7 @@ def translate(
 ) -> tuple[Restrictions, Mask, list[Any]]:
     """The restrictions, the parameters that stay at their starts, and the constraints left over."""
     lower, is_kept = lower.copy(), np.zeros(len(lower), bool)
-    equal, others = [np.empty((0, 2), np.intp)], []
+    equal, others = [], []
     linear: list[Linear] = []
     for constraint in constraints:
         match constraint:
@@ -96,12 +96,11 @@ def translate(
             case om.FixedConstraint():
                 is_kept[locate(constraint.selector)] = True
             case om.EqualityConstraint():
-                at = locate(constraint.selector)
-                equal.append(np.column_stack([at[:-1], at[1:]]))
+                equal.append(locate(constraint.selector).tolist())
             case om.PairwiseEqualityConstraint():
                 first, *rest = map(locate, constraint.selectors)
                 _require_length(constraint, len(first), *map(len, rest))
-                equal += [np.column_stack([first, at]) for at in rest]
+                equal += np.column_stack([first, *rest]).tolist()
             case om.IncreasingConstraint():
                 linear += increasing(locate(constraint.selector))
             case om.DecreasingConstraint():
@@ -117,7 +116,7 @@ def translate(
             case _:
                 others.append(constraint)
     fixed, linear = locate.fixed_values(constraints), [own for own in linear if len(own.positions)]
-    return Restrictions(lower, upper, fixed, np.concatenate(equal), linear), is_kept, others
+    return Restrictions(lower, upper, fixed, equal, linear), is_kept, others
 
 
 def _require_length(constraint: Any, *lengths: int) -> None:

@@ -8,9 +8,9 @@ import pandas as pd
 from skillmodels import ModelSpec, ProbitMeasurement, TobitMeasurement
 from skillmodels.common.constraints import FixedConstraintWithValue
 
+from skillmodels_rs._data.panel import Panel
 from skillmodels_rs._filter.family import GAUSSIAN, PROBIT, Family
 from skillmodels_rs._filter.model import Model
-from skillmodels_rs._skillmodels.panel import Panel
 
 
 def of_columns(spec: ModelSpec, columns: Sequence[str]) -> tuple[Family, ...]:

@@ -10,12 +10,13 @@ import pandas as pd
 from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
 
+from skillmodels_rs._arguments import require_count
+from skillmodels_rs._data import reader
+from skillmodels_rs._data.panel import Mask
 from skillmodels_rs._fit.clusters import Sampling
-from skillmodels_rs._skillmodels import data as reader
+from skillmodels_rs._result.fit_result import FitResult, Study
 from skillmodels_rs._skillmodels import estimation, inputs, other_optimizers
 from skillmodels_rs._skillmodels.likelihood import Likelihood
-from skillmodels_rs._skillmodels.panel import Mask
-from skillmodels_rs._skillmodels.result import FitResult, require_count
 
 
 def _only(likelihood: Likelihood, is_counted: Mask) -> Likelihood:
@@ -77,5 +78,8 @@ def fit(
             "`n_starts` needs our optimiser, so it goes with no other algorithm, no optimiser "
             "options, no logging and only linear `constraints`."
         )
-    verdict, summary, fits = estimation.maximize(task, n_starts, seed, progress)
-    return FitResult(task, panel, verdict, summary, fits, sampling, progress)
+    found, _ = estimation.maximize(task, n_starts, seed, progress)
+    restrictions = task.restrictions_at(found.verdict.estimate.params)
+    return FitResult(
+        Study(task.likelihood, restrictions, not task.nonlinear, panel, sampling, progress), found
+    )

@@ -28,12 +28,12 @@ from skillmodels_rs._skillmodels import (
     tables,
     verify,
     version,
-    warn,
 )
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.constraints import selectable
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._skillmodels.task import Task
+from skillmodels_rs._warnings import warn
 
 _FUNCTIONS = "loglike", "loglikeobs", "debug_loglike", "loglike_and_gradient", "scores", "hessian"
 

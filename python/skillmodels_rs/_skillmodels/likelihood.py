@@ -9,13 +9,15 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 from skillmodels import CHSEstimationOptions, ModelSpec
 
+from skillmodels_rs import _native
+from skillmodels_rs._data import reader
+from skillmodels_rs._data.panel import check_observed_factors
 from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.model import Data
-from skillmodels_rs._skillmodels import data as reader
+from skillmodels_rs._fit.restrictions import Restrictions
 from skillmodels_rs._skillmodels import families, predict, tables
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.constraints import Locator
-from skillmodels_rs._skillmodels.panel import check_observed_factors
 
 Vector = NDArray[np.float64]
 
@@ -47,7 +49,8 @@ class Likelihood:
         model_processing.check(processed)
         self.index = model_processing.params_index(processed)
         self.model = model_processing.build(spec, processed, self.index, self.options)
-        self.panel = reader.read(data, processed)
+        self.is_endogenous = [own.is_endogenous for own in spec.factors.values()]
+        self.panel = reader.read(data, model_processing.needs(processed))
         self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
         families.check_support(self.panel, self.model)
         check_observed_factors(self.panel, self.model)
@@ -79,6 +82,9 @@ class Likelihood:
     @cached_property
     def locate(self) -> Locator:
         return Locator(self.index)
+
+    def estimator(self, restrictions: Restrictions) -> _native.Estimator:
+        return _native.Estimator(self.sample, restrictions.region, self.weights)
 
     def frame(self, vector: Vector) -> pd.DataFrame:
         return pd.DataFrame({"value": vector}, self.index)
@@ -133,7 +139,7 @@ class Likelihood:
         return self._weighted(self.sample.scores(self.vector(params)))
 
     def hessian(self, params: pd.DataFrame) -> Vector:
-        return self.sample.hessian(self.vector(params), self.weights, None)
+        return _native.hessian(self.sample, self.vector(params), self.weights)
 
     def debug_loglike(self, params: pd.DataFrame) -> dict[str, Any]:
         found = tables.debug_tables(self.model, self.rows, self.vector(params), self.processed)

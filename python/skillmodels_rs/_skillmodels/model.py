@@ -10,8 +10,9 @@ import pandas as pd
 from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels.common.params_index import get_params_index
 
+from skillmodels_rs._data.reader import Needs
 from skillmodels_rs._filter.model import ONE, ZERO, Model, Positions
-from skillmodels_rs._skillmodels import data, families, predict
+from skillmodels_rs._skillmodels import families, predict
 
 
 def params_index(processed: Any) -> pd.MultiIndex:
@@ -32,6 +33,21 @@ def _n_periods(processed: Any) -> int:
 
 def _periods(processed: Any) -> Positions:
     return np.array(processed.update_info.index.get_level_values(0), np.intp)
+
+
+def needs(processed: Any) -> Needs:
+    """An anchoring update is named after its outcome and its factor, and reads the outcome."""
+    labels, outcomes = processed.labels, processed.anchoring.outcomes
+    columns = {f"{outcome}_{factor}": outcome for factor, outcome in outcomes.items()}
+    updates = tuple((int(t), columns.get(name, name)) for t, name in processed.update_info.index)
+    period_of = [labels.aug_periods_to_periods[t] for t in range(_n_periods(processed))]
+    measured = {
+        labels.aug_periods_to_periods[t] for t in _periods(processed)[~_is_anchoring(processed)]
+    }
+    is_measured = [t in measured for t in labels.periods]
+    return Needs(
+        updates, np.array(period_of), is_measured, labels.controls[1:], labels.observed_factors
+    )
 
 
 def _period_name(processed: Any, aug_period: int) -> str:
@@ -166,7 +182,7 @@ def build(
         upper_chols=upper_chols,
         periods=_periods(processed),
         is_anchoring=_is_anchoring(processed),
-        families=families.of_columns(spec, [name for _, name in data.updates_of(processed)]),
+        families=families.of_columns(spec, [name for _, name in needs(processed).updates]),
         loadings=_loadings(processed, index),
         controls=table("controls", len(info), -1),
         meas_sds=table("meas_sds", len(info)),

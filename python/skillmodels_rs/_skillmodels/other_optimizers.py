@@ -9,9 +9,9 @@ import pandas as pd
 from skillmodels.common.types import to_plain_dict
 from threadpoolctl import threadpool_limits
 
-from skillmodels_rs import _native
 from skillmodels_rs._filter.sample import Progress, Vector
-from skillmodels_rs._fit.search import Search
+from skillmodels_rs._fit import search
+from skillmodels_rs._fit.verdict import Verdict
 from skillmodels_rs._skillmodels.task import Task
 
 _DEFAULT = "scipy_lbfgsb"
@@ -52,28 +52,34 @@ def _was_stopped(result: Any, options: Any) -> bool:
     )
 
 
-def maximize(task: Task, progress: Progress) -> tuple[_native.Fit, Any]:
-    """The fit, and optimagic's result with our verdict."""
-    likelihood, plain = task.likelihood, task.search(progress)
-    result = _optimagic(task, task.best_start(progress))
+def _finished(task: Task, params: Vector, progress: Progress) -> search.Found | None:
+    """Under nonlinear constraints, the end is a maximum along its own tangents."""
+    likelihood = task.likelihood
+    for _ in range(_MOST_TANGENTS):
+        estimator = likelihood.estimator(task.restrictions_at(params))
+        starts = search.Starts(params, np.zeros(len(params), bool))
+        found, before = search.maximize(estimator, starts, likelihood.index, progress), params
+        params = found.verdict.estimate.params
+        if not task.nonlinear or np.allclose(params, before, rtol=1e-9, atol=0):
+            return found
+    return None
 
-    def near(params: Vector) -> Search:
-        return replace(plain, restrictions=task.restrictions_at(params))
 
+def maximize(task: Task, progress: Progress) -> tuple[search.Found, Any]:
+    """What was found, and optimagic's result with our verdict."""
+    likelihood, result = task.likelihood, _optimagic(task, task.best_start(progress))
     params = likelihood.vector(result.params)
-    fit = tested = near(params).at(params)
-    can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
+    estimate = likelihood.estimator(task.restrictions_at(params)).at(params)
+    found = search.Found.at(Verdict(estimate, likelihood.index))
     said = f"{likelihood.options.optimizer_algorithm} said: {str(result.message).rstrip('.')}."
+    can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
     if _was_stopped(result, likelihood.options.optimizer_options):
-        return fit, replace(result, success=bool(result.success and fit.is_maximum), message=said)
-    if can_finish and not tested.is_maximum:
-        # Under nonlinear constraints, the end is a maximum along its own tangents.
-        for _ in range(_MOST_TANGENTS if task.nonlinear else 1):
-            params = fit.params
-            fit = near(params).maxima([params])[0]
-            if not task.nonlinear or np.allclose(fit.params, params, rtol=1e-9, atol=0):
-                said += " That was short of a maximum, so skillmodels-rs went on from there."
-                break
-        else:
-            fit = tested
-    return fit, replace(result, success=fit.is_maximum, message=said)
+        found = found._replace(success=bool(result.success and found.success))
+    elif can_finish and not found.success and (finished := _finished(task, params, progress)):
+        found, said = (
+            finished,
+            f"{said} That was short of a maximum, so skillmodels-rs went on from there.",
+        )
+    found, estimate = found._replace(message=f"{said} {found.message}"), found.verdict.estimate
+    ours = {"fun": estimate.loglike, "success": found.success, "message": found.message}
+    return found, replace(result, params=likelihood.frame(estimate.params), **ours)

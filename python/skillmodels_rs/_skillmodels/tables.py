@@ -13,7 +13,6 @@ from skillmodels_rs._filter import reports
 from skillmodels_rs._filter.model import FIXED, Data, Model
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels import predict
-from skillmodels_rs._skillmodels.panel import Panel
 
 
 def debug_tables(model: Model, data: Data, params: Any, processed: Any) -> dict[str, Any]:
@@ -66,32 +65,3 @@ def anchor_states_df(
         scale, constant = values[scales[periods, j]], values[constants[periods, j]]
         anchored[factor] = states_df[factor] * scale + constant
     return anchored
-
-
-def states_by_row(
-    model: Model, spec: ModelSpec, panel: Panel, params: Any, smoothed: bool
-) -> pd.DataFrame:
-    """On the user's own index, with NaN in the rows that the model does not read.
-
-    With endogenous factors, a period has two of the filter's. They are measured in the second.
-    """
-    found = reports.run(model, panel.arrays(), params, "smoothed" if smoothed else "filtered")
-    periods, is_there = np.arange(len(panel.periods)), panel.rows >= 0
-    first = np.searchsorted(panel.period_of, periods)
-    last = np.searchsorted(panel.period_of, periods, side="right") - 1
-
-    def column(table: Any, places: Any) -> Any:
-        values = np.full(len(panel.index), np.nan)
-        values[panel.rows[is_there]] = np.where(places >= 0, table[:, places], np.nan)[is_there]
-        return values
-
-    factors, columns = model.dynamics.latent_factors, []
-    second = np.where(last > first, last, -1)
-    for suffix, table in (("", found["means"]), ("_sd", found["sds"])):
-        for j, name in enumerate(factors):
-            places = second if spec.factors[name].is_endogenous else first
-            columns.append((name + suffix, column(table[..., j], places)))
-    for k in range(len(model.weights)):
-        columns.append((f"mixture_{k}", column(found["probabilities"][..., k], last)))
-    names, values = zip(*columns, strict=True)
-    return pd.DataFrame(np.column_stack(values), panel.index, list(names))

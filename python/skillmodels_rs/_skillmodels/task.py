@@ -8,15 +8,15 @@ import numpy as np
 import optimagic as om
 import pandas as pd
 
+from skillmodels_rs import _native
 from skillmodels_rs._filter.model import Data
 from skillmodels_rs._filter.sample import Progress, Vector
-from skillmodels_rs._fit import components
-from skillmodels_rs._fit.restrictions import Mask, Restrictions, increasing
-from skillmodels_rs._fit.search import Search
-from skillmodels_rs._fit.verdict import listed
+from skillmodels_rs._fit.restrictions import Mask, Restrictions
+from skillmodels_rs._fit.search import Starts
 from skillmodels_rs._skillmodels import constraints as translation
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._start import first_guess
+from skillmodels_rs._warnings import listed
 
 # A standard deviation stays above this share of its start, even if it has no bound.
 _LEAST_SD = 1e-7
@@ -68,10 +68,14 @@ class Task:
         self.restrictions, is_kept, self.nonlinear = translation.translate(
             [*unordered, *constraints], self.locate, self.lower, self.upper
         )
-        self._refuse(
-            self.restrictions.contradictions(), "The bounds and `constraints` leave no value"
+        is_free = np.isnan(self._checked(self.restrictions).held)
+        self._refuse(is_free & np.isinf(own), "`start_params` is not finite")
+        is_outside = (own < template["lower_bound"].to_numpy()) | (
+            own > template["upper_bound"].to_numpy()
         )
-        self._check(own, is_kept)
+        self._refuse(
+            is_free & ~is_kept & is_outside, "`start_params` lies outside the model's bounds"
+        )
 
         given = self.restrictions.pooled(np.where(np.isnan(own), template["value"], own))
         self.is_open = np.isnan(given)
@@ -79,12 +83,18 @@ class Task:
             self._refuse(
                 self.is_open, "`start_params` must give a start value, as the strategy gives none,"
             )
+        given = np.clip(given, *self.restrictions.box)
         self.start = self._guess(given) if self.is_open.any() else given
         # A plain `FixedConstraint` holds the user's own value, not the mean of its class.
         kept = np.where(np.isnan(own), self.start, own)
         fixed = np.where(is_kept & np.isnan(self.restrictions.held), kept, self.restrictions.fixed)
-        self.restrictions = replace(
-            self.restrictions, fixed=fixed, lower=self._floors(), general_ces=self._general_ces()
+        self.restrictions = self._checked(
+            replace(
+                self.restrictions,
+                fixed=fixed,
+                lower=self._floors(),
+                general_ces=self._general_ces(),
+            )
         )
         self.start = np.clip(self.start, *self.restrictions.box)
 
@@ -92,16 +102,15 @@ class Task:
         if is_wrong.any():
             raise ValueError(f"{problem} for {listed(self.likelihood.index[is_wrong])}.")
 
-    def _check(self, own: Vector, is_kept: Mask) -> None:
-        restrictions = self.restrictions
-        is_free = np.isnan(restrictions.held)
-        self._refuse(is_free & np.isinf(own), "`start_params` is not finite")
-        is_outside = (own < restrictions.lower) | (own > restrictions.upper)
-        self._refuse(is_free & ~is_kept & is_outside, "`start_params` lies outside the bounds")
-        pooled, is_broken = restrictions.pooled(own), np.zeros_like(is_free)
-        for linear in restrictions.linear:
-            is_broken[linear.positions] |= linear.is_broken_by(pooled)
-        self._refuse(is_broken, "The start values and fixed values break a constraint")
+    def _checked(self, restrictions: Restrictions) -> Restrictions:
+        try:
+            _ = restrictions.region
+        except _native.Contradiction as error:
+            names = listed(self.likelihood.index[error.args[0]])
+            raise ValueError(
+                f"The bounds, fixed values and `constraints` leave no value for {names}."
+            ) from None
+        return restrictions
 
     def _functions(self) -> list[str | None]:
         factors = self.likelihood.spec.factors
@@ -133,45 +142,25 @@ class Task:
         return [row for table in tables for row in table.tolist()]
 
     def restrictions_at(self, params: Vector) -> Restrictions:
-        """With the tangents of nonlinear constraints, and the components' order where it binds."""
-        found = translation.with_tangents(self.restrictions, self.nonlinear, self.locate, params)
-        order = increasing(self.likelihood.model.states[:, 0])
-        binding = [own for own in order if own.weights @ params[own.positions] == 0]
-        return replace(found, linear=[*found.linear, *binding])
+        """With the tangents of nonlinear constraints."""
+        if not self.nonlinear:
+            return self.restrictions
+        return translation.with_tangents(self.restrictions, self.nonlinear, self.locate, params)
 
-    def search(self, progress: Progress) -> Search:
-        own = self.likelihood
-        return Search(
-            own.model, own.rows, own.sample, own.mesh, own.weights, self.restrictions, progress
-        )
-
-    def starts(self, search: Search, n_starts: int | None = None, seed: int = 0) -> list[Vector]:
-        """The most promising first."""
-        model, rng = search.model, np.random.default_rng(seed)
-        is_split = len(model.weights) > 1 and self.is_open[components.positions(model)].any()
-        starts = search.splits(self.start, self.is_open, rng) if is_split else [self.start]
-        n_more = (n_starts or 0) - len(starts)
-        return starts[:n_starts] + [search.scattered(starts[0], rng) for _ in range(n_more)]
-
-    def guess_above(self, params: Vector) -> Vector | None:
-        """Our own start, if it is higher than where other start values have led.
-
-        Distant ones can end at a poor maximum, as the Spearman values do for data far from zero.
-        """
-        own, held = self.likelihood, self.restrictions.held
-        if (self.is_open | ~np.isnan(held)).all():
-            return None
-        guess = self._guess(held)
-        return guess if own.loglike(own.frame(guess)) > own.loglike(own.frame(params)) else None
+    def starts(self, n_starts: int | None = None, seed: int = 0) -> Starts:
+        """If the user gives start values, our own are the fallback. Distant ones can end at a poor
+        maximum, as the Spearman values do for data far from zero."""
+        held = self.restrictions.held
+        fallback = None if (self.is_open | ~np.isnan(held)).all() else self._guess(held)
+        return Starts(self.start, self.is_open, fallback, n_starts, seed)
 
     def best_start(self, progress: Progress) -> Vector:
         """One start for other optimisers. It meets the constraints, and the components' order."""
-        search = self.search(progress)
-        start, means = self.starts(search, 1)[0], search.model.states[:, 0]
-        if any(linear.is_broken_by(start) for linear in self.restrictions.linear):
-            start = search.at(start).params
-        if self.is_open[components.positions(search.model)].all():
-            return components.in_order(search.model, start)
+        estimator, means = (
+            self.likelihood.estimator(self.restrictions),
+            self.likelihood.model.states[:, 0],
+        )
+        start = np.array(estimator.best_start(Starts(self.start, self.is_open), progress))
         # Each open mean moves between those before it and the given ones after it.
         later = np.minimum.accumulate(np.where(self.is_open[means], np.inf, start[means])[::-1])
         ordered = np.minimum(np.maximum.accumulate(start[means]), later[::-1])

@@ -1,0 +1,1 @@
+"""From the user's frame to the arrays that the filter reads."""

@@ -1,0 +1,94 @@
+"""The result of a bootstrap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skillmodels_rs._arguments import require_level
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# It stands for infinity where quantiles are interpolated.
+_HUGE = 1e300
+
+
+def percentiles(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Of each column. NaN draws are left out, and infinite ones stay in."""
+    ends = draws.clip(-_HUGE, _HUGE).quantile([(1 - level) / 2, (1 + level) / 2]).T
+    ends = ends.mask(ends.abs() > np.sqrt(_HUGE), np.copysign(np.inf, ends))
+    return ends.set_axis(["ci_lower", "ci_upper"], axis=1)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap:
+    """Estimates from resampled data. `se` and `ci` use the draws that converged."""
+
+    estimates: pd.DataFrame
+    """A row for each draw, labelled with its number, and a column for each parameter. A parameter
+    is NaN in a draw that does not identify it, and infinite in one where it diverges."""
+    converged: pd.Series
+    """Whether each draw passed the test of the fit."""
+    has_error: pd.Series
+    """Whether each parameter is estimated in the fit, and rests on more than one cluster."""
+    has_interval: pd.Series
+    """The same, but true also for a parameter at a bound."""
+    seed: int
+    n_units: int
+    """How many individuals or clusters each draw takes."""
+    loglikelihood: float
+    """Of the fit to the whole sample."""
+
+    @staticmethod
+    def join(parts: Iterable[Bootstrap]) -> Bootstrap:
+        """One result from several ranges of draws."""
+        import pandas as pd
+
+        parts = list(parts) if isinstance(parts, Iterable) else []
+        if not parts or not all(isinstance(part, Bootstrap) for part in parts):
+            raise TypeError("`parts` must be a list of one or more results of `bootstrap`.")
+        if not all(map(parts[0]._is_like, parts)):
+            raise ValueError("`parts` must come from one fit and one seed.")
+        converged = pd.concat([part.converged for part in parts]).sort_index()
+        if converged.index.has_duplicates:
+            raise ValueError("`parts` must not share any draw.")
+        estimates = pd.concat([part.estimates for part in parts]).sort_index()
+        return replace(parts[0], estimates=estimates, converged=converged)
+
+    def _is_like(self, other: Bootstrap) -> bool:
+        """Each job of an array may repeat the fit, and its last digits depend on the machine."""
+        return (
+            (self.seed, self.n_units) == (other.seed, other.n_units)
+            and self.has_error.equals(other.has_error)
+            and abs(self.loglikelihood - other.loglikelihood) < 0.01
+        )
+
+    def se(self) -> pd.Series:
+        """The standard deviation of each parameter's draws. NaN if it diverges in any."""
+        draws = self.estimates[self.converged]
+        is_finite = ~np.isinf(draws).any()
+        return (
+            draws.loc[:, self.has_error & is_finite]
+            .std()
+            .reindex(draws.columns)
+            .rename("standard_error")
+        )
+
+    def ci(self, level: float = 0.95) -> pd.DataFrame:
+        """The percentile interval, in the columns "ci_lower" and "ci_upper".
+
+        Args:
+            level: The share of the draws that it holds.
+        """
+        require_level(level)
+        return percentiles(self.estimates[self.converged], level).where(self.has_interval, axis=0)
+
+    def __repr__(self) -> str:
+        n_failed = int((~self.converged).sum())
+        failures = f"{n_failed} did not converge, and `se` and `ci` leave them out"
+        outcome = failures if n_failed else "all converged"
+        return f"Bootstrap of {len(self.converged)} draws: {outcome}."
