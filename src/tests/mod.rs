@@ -7,6 +7,7 @@ mod descriptions;
 mod instruction_sets;
 mod layers;
 mod tape_operations;
+mod threads;
 
 use std::path::PathBuf;
 
