@@ -102,15 +102,16 @@ impl Stream {
         Ok(stream)
     }
 
-    /// With `has_parts`, the text has many functions that can be compiled side by side.
+    /// With `has_parts`, the text has many functions that can be compiled side by side. If the
+    /// driver refuses that, the text is compiled whole, which is slower to finish.
     pub fn compile<const N: usize>(
         &self, ptx: &CStr, has_parts: bool, names: [&CStr; N],
     ) -> Result<[Function; N]> {
-        let module = if has_parts && start()? >= SPLITTING_DRIVER {
-            self.link(ptx)?
-        } else {
+        let linked = (has_parts && start()? >= SPLITTING_DRIVER).then(|| self.link(ptx));
+        let module = match linked {
+            Some(Ok(module)) => module,
             // SAFETY: the text ends in a zero.
-            unsafe { self.load(ptx.as_ptr()) }?
+            _ => unsafe { self.load(ptx.as_ptr()) }?,
         };
         let mut functions = [Function(0); N];
         for (function, name) in functions.iter_mut().zip(names) {

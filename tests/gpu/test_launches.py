@@ -91,7 +91,7 @@ def _long_code():
     return np.append(*Likelihood(spec, data, None).loglike_and_gradient(params))
 
 
-@pytest.mark.parametrize(("fault", "n_links"), [(None, 1), ("no_linker", 0)])
+@pytest.mark.parametrize(("fault", "n_links"), [(None, 1), ("no_linker", 0), ("failing_link", 1)])
 def test_long_code_is_linked_in_parts_where_the_driver_can(fault, n_links):
     result, work = DIRECT.run(stand_in.counted, _long_code, stand_in.details, STAND_IN_FAULT=fault)
     assert_allclose(result, _long_code(), 1e-9, 1e-9)

@@ -14,6 +14,7 @@ import pytest
 from checks import random_like, with_gradient
 from step_cases import elementary, quadratic
 
+REGISTERS_OF_A_BLOCK = 1 << 16
 STEPS = {
     "linear": problems.linear(3, 2),
     "elementary": elementary(3, 1, n_mixtures=1),
@@ -23,19 +24,25 @@ STEPS = {
 }
 
 
+def _run_tool(name, folder, *arguments):
+    """What one of NVIDIA's tools reports."""
+    packaged = Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/bin/{name}")
+    tool = next(packaged, None) or shutil.which(name)
+    if tool is None:
+        pytest.skip(f"{name} is missing: pip install nvidia-cuda-nvcc")
+    command = [tool, "-arch", "sm_90", "--warning-as-error", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
 @pytest.fixture(scope="module")
 def assemble(tmp_path_factory):
-    packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas")
-    ptxas = next(packaged, None) or shutil.which("ptxas")
-    if ptxas is None:
-        pytest.skip("ptxas is missing: pip install nvidia-cuda-nvcc")
     folder = tmp_path_factory.mktemp("ptx")
 
     def run(kernel):
         (folder / "kernel.ptx").write_text(kernel.runner().ptx())
-        command = [ptxas, "-arch", "sm_90", "--warning-as-error", "kernel.ptx"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
+        _run_tool("ptxas", folder, "kernel.ptx")
 
     return run
 
@@ -65,6 +72,19 @@ def test_a_step_assembles_with_its_adjoint_and_tangent(assemble, name):
 def test_the_filter_assembles(assemble, name):
     kernels, *_ = filter_cases.arguments("chs_linear", filter_cases.FEW)
     assemble(kernels.get(name) or kernels["values"].adjoint((False, False, False, True)))
+
+
+def test_long_code_links_in_parts_and_fits_a_team(tmp_path):
+    kernels, *_ = filter_cases.arguments("translog6", filter_cases.FEW)
+    ptx = kernels["gradient"].runner().ptx()
+    assert ptx.count(".func") > 1
+    (tmp_path / "kernel.ptx").write_text(ptx)
+    _run_tool("ptxas", tmp_path, "-c", "--split-compile", "0", "kernel.ptx", "-o", "kernel.o")
+    report = _run_tool("nvlink", tmp_path, "--verbose", "kernel.o", "-o", "kernel.cubin")
+    registers = dict(re.findall(r"properties for '(\w+)':\n.*used (\d+) registers", report))
+    assert set(registers) == {"rows", "fold"}, report
+    threads = int(re.findall(r"\.maxntid (\d+)", ptx)[0])
+    assert int(registers["rows"]) * threads <= REGISTERS_OF_A_BLOCK
 
 
 @pytest.mark.parametrize("name", STEPS)

@@ -2,7 +2,7 @@
 //!
 //! It has one device, and does all work at once. It prints why it refuses a call.
 //! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `no_linker`, `slow_doubles`, `unknown_code`,
-//! `slow_compiler`, `slow_card` or `miscompute`, and is read at each call.
+//! `failing_link`, `slow_compiler`, `slow_card` or `miscompute`, and is read at each call.
 //!
 //! # Safety
 //! Each `cu…` function has the contract of its namesake in the CUDA driver API.

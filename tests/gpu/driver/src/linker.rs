@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use crate::{in_context, require};
+use crate::{has_fault, in_context, require};
 
 const SPLIT_COMPILE: u32 = 34;
 const INPUT_PTX: u32 = 1;
@@ -33,7 +33,10 @@ unsafe extern "C" fn cuLinkAddData_v2(
 #[unsafe(no_mangle)]
 extern "C" fn cuLinkComplete(linker: &CString, image: &mut *const c_char, size: &mut usize) -> u32 {
     (*image, *size) = (linker.as_ptr(), linker.count_bytes() + 1);
-    in_context("cuLinkComplete", |_| require(!linker.is_empty(), "nothing was added"))
+    in_context("cuLinkComplete", |_| {
+        require(!has_fault("failing_link"), "the link fails")?;
+        require(!linker.is_empty(), "nothing was added")
+    })
 }
 
 #[unsafe(no_mangle)]
