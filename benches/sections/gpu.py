@@ -34,6 +34,8 @@ SETTINGS = {
 LARGEST = "ageing(17776)"
 BUILDERS = {name: WORKLOADS[name] for name in ("chs", "cnlsy", "linear4", "translog6", "ageing")}
 BUILDERS[LARGEST] = partial(ageing, 17_776)
+FITS = {name: BUILDERS[name] for name in ("chs", LARGEST)}
+FITS["ageing(100000)"] = partial(ageing, 100_000)
 
 
 def _gradient(contender: str, build: Callable[[], Workload], budget: float) -> Timing | None:
@@ -59,6 +61,22 @@ def _likelihoods(options: Options) -> list[Target]:
         Target("likelihood, over our CPU path", race.speedups(OURS_ON_CPU), 2),
         Target("the same, on the largest", race.speedups(OURS_ON_CPU, [LARGEST]), 4),
     ]
+
+
+def _fit(build: Callable[[], Workload]) -> Timing:
+    spec, data, _ = build()
+    jax.devices()
+    return once(lambda: skillmodels_rs.fit(spec, data).loglikelihood)
+
+
+def _fits(options: Options) -> None:
+    """A process's first fit, which has to pay for compiling."""
+    race = Race("GPU, a first `fit`", options)
+    for name in filter(options.selects, ["chs"] if options.quick else FITS):
+        progress(f"{race.title}: {name}")
+        run = partial(in_fresh_process, _fit, FITS[name])
+        race.add(name, {who: run(environ=SETTINGS[who]) for who in (OURS, OURS_ON_CPU)})
+    race.print()
 
 
 def _bootstrap(name: str, n_draws: int) -> Timing:
@@ -93,5 +111,6 @@ def run(options: Options) -> None:
     if jax.default_backend() != "gpu":
         raise SystemExit("The gpu section needs a GPU and a CUDA-enabled JAX.")
     # The child processes go first: this one never hands device memory back.
+    _fits(options)
     targets = [*_likelihoods(options), _bootstraps(options), _predicts(options)]
     print_targets("GPU, against the targets", targets)
