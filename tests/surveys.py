@@ -6,7 +6,7 @@ import numpy as np
 import skillmodels_rs
 from sections.coverage import LINEAR, LOADINGS, Study
 
-STUDY = Study(LINEAR, n_obs=600, n_clusters=40)
+STUDY = Study(LINEAR, n_obs=600, n_clusters=40, is_weighted=True)
 DESIGN = {"weights": "weight", "cluster": "cluster"}
 
 

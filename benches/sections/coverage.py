@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import skillmodels_rs
 from harness import Options, print_table, progress
-from scipy.special import ndtri
 from skillmodels import FactorSpec, ModelSpec, Normalizations
 
 N_PERIODS = 3
@@ -26,7 +25,10 @@ class Study:
     """The coefficients of its transition."""
     n_obs: int = 1000
     n_clusters: int | None = None
-    """With clusters, those whose last score is low are only sampled half of the time."""
+    is_weighted: bool = False
+    """Then those whose last score is low are only sampled half of the time."""
+    n_treated: int = 0
+    """The clusters that have the control "treated", which has no effect."""
 
     def spec(self) -> ModelSpec:
         def factor(name: str, transition: str) -> FactorSpec:
@@ -40,7 +42,8 @@ class Study:
             )
 
         skill = factor("skill", "linear" if self.skill == LINEAR else "translog")
-        return ModelSpec({"skill": skill, "home": factor("home", "linear")}, stagemap=(0, 0))
+        factors = {"skill": skill, "home": factor("home", "linear")}
+        return ModelSpec(factors, stagemap=(0, 0), controls=("treated",) * bool(self.n_treated))
 
     def truth(self) -> pd.Series:
         """Each free parameter once: both transitions are one stage."""
@@ -51,6 +54,8 @@ class Study:
             values["initial_states", 0, "mixture_0", name] = 0.0
             for t, j in np.ndindex(N_PERIODS, 3):
                 values["meas_sds", t, f"{name}{j}", "-"] = MEAS_SDS[j]
+                if self.n_treated:
+                    values["controls", t, f"{name}{j}", "treated"] = 0.0
                 if j > 0:
                     values["loadings", t, f"{name}{j}", name] = LOADINGS[j]
                     values["controls", t, f"{name}{j}", "constant"] = INTERCEPTS[j]
@@ -74,39 +79,43 @@ class Study:
             path.append(np.column_stack(means) + shocks)
         signals = np.stack(path, axis=1)[..., None] * LOADINGS + INTERCEPTS
         scores = signals + rng.normal(size=signals.shape) * MEAS_SDS
-        chance = np.where(scores[:, -1, 0, 0] < 0.3, 0.5 if self.n_clusters else 1, 1)
+        chance = np.where(scores[:, -1, 0, 0] < 0.3, 0.5 if self.is_weighted else 1, 1)
         data = pd.DataFrame(
             scores.reshape(-1, 6),
             pd.MultiIndex.from_product([range(self.n_obs), range(N_PERIODS)]),
             [f"{name}{j}" for name in SHOCK_SDS for j in range(3)],
         ).assign(weight=1 / chance.repeat(N_PERIODS), cluster=cluster.repeat(N_PERIODS))
+        if self.n_treated:
+            data["treated"] = 1.0 * (data["cluster"] < self.n_treated)
         return data[(rng.random(self.n_obs) < chance).repeat(N_PERIODS)]
 
 
 STUDIES = {
     "linear": Study(LINEAR),
     "translog": Study(TRANSLOG),
-    "clustered, weighted": Study(LINEAR, n_obs=1500, n_clusters=100),
+    "clustered, weighted": Study(LINEAR, n_obs=1500, n_clusters=100, is_weighted=True),
+    "4 treated clusters of 24": Study(LINEAR, n_obs=1200, n_clusters=24, n_treated=4),
+    "6 clusters": Study(LINEAR, n_obs=1200, n_clusters=6),
 }
 
 
-def _replicate(study: Study, n_samples: int) -> tuple[pd.DataFrame, dict[str, pd.DataFrame], int]:
-    """Estimates less the truth, and errors by method, with a row for each sample. Fits that do not
-    converge are counted, and stay in."""
+def _replicate(study: Study, n_samples: int) -> tuple[pd.DataFrame, dict[str, pd.Series], int]:
+    """Estimates less the truth, with a row for each sample, and each parameter's coverage by
+    method. Fits that do not converge are counted, and stay in."""
     spec, truth, n_failed = study.spec(), study.truth(), 0
-    design = {"weights": "weight", "cluster": "cluster"} if study.n_clusters else {}
-    methods = ["jacobian", "robust", *["cluster_robust"] * bool(design)]
-    misses, errors = [], {method: [] for method in methods}
+    design = {"cluster": "cluster"} if study.n_clusters else {}
+    design |= {"weights": "weight"} if study.is_weighted else {}
+    methods = ["robust", "cluster_robust"] if design else ["jacobian", "robust"]
+    misses, covered = [], dict.fromkeys(methods, 0)
     for k in range(n_samples):
         data = study.simulate(np.random.default_rng(k))
         result = skillmodels_rs.fit(spec, data, progress=False, **design)
-        rows = result.params.index.get_indexer(truth.index)
-        misses.append(result.params["value"].to_numpy()[rows] - truth.to_numpy())
         for method in methods:
-            errors[method].append(result.se(method).to_numpy()[rows])
+            table = result.summary(method).reindex(truth.index)
+            covered[method] += truth.between(table["ci_lower"], table["ci_upper"]) / n_samples
+        misses.append(table["value"] - truth)
         n_failed += not result.converged
-    frames = {method: pd.DataFrame(own, columns=truth.index) for method, own in errors.items()}
-    return pd.DataFrame(misses, columns=truth.index), frames, n_failed
+    return pd.DataFrame(misses), covered, n_failed
 
 
 def run(options: Options) -> None:
@@ -115,12 +124,15 @@ def run(options: Options) -> None:
         if not options.selects(name):
             continue
         progress(f"Coverage: {name}")
-        misses, errors, n_failed = _replicate(study, n_samples)
+        misses, by_method, n_failed = _replicate(study, n_samples)
         biases = misses.mean() / misses.std()
-        for method, se in errors.items():
-            covered = (misses.abs() < ndtri(0.975) * se).mean()
+        for method, covered in by_method.items():
             shares = (f"{x:.1%}" for x in (covered.mean(), covered.min(), covered.max()))
             overall.append([name, method, *shares, f"{biases.abs().max():.2f}", str(n_failed)])
+        if study.n_treated:
+            own = covered.xs("treated", level=3)
+            shares = (f"{x:.1%}" for x in (own.mean(), own.min(), own.max()))
+            overall.append(["the same, only the treatment's effects", method, *shares, "–", "–"])
         if study.skill == TRANSLOG:
             for term, value in TRANSLOG.items():
                 at = "transition", 0, "skill", term

@@ -8,6 +8,7 @@ from harness import OURS, SKILLMODELS, Options, Race, Target, print_targets
 from skillmodels.common.process_data import process_data
 from skillmodels.common.process_model import process_model
 from skillmodels_rs._data.reader import read
+from skillmodels_rs._skillmodels.model import needs
 from workloads import ageing
 
 N_UNUSED = 150
@@ -22,7 +23,7 @@ def _survey(data: pd.DataFrame, n_obs: int) -> pd.DataFrame:
 
 
 def _ours(frame, processed):
-    return read(frame, processed).arrays().measurements.T
+    return read(frame, needs(processed)).arrays().measurements.T
 
 
 def _theirs(frame, processed):

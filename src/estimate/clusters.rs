@@ -134,10 +134,10 @@ impl<'a> Clustered<'a> {
         let (Self { estimator, verdict: Verdict { point, known, .. }, count, .. }, cluster) =
             (self, &self.clusters.of_individual);
         let weight = |c: usize| 1.0 + (c as f64 + 0.5) / count as f64;
-        let other = known.matrix_of(&estimator.reweighted(|at| weight(cluster[at])), point)?;
+        let other = known.metric_at(&estimator.reweighted(|at| weight(cluster[at])), point)?;
         let ratios = known
             .rank
-            .whitened(other.as_ref())
+            .whitened(other.matrices[0].as_ref())
             .self_adjoint_eigenvalues(Side::Lower)
             .unwrap_or_default();
         let suspect = |&ratio: &f64| {

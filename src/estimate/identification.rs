@@ -56,7 +56,7 @@ pub struct Identification {
 }
 
 /// Whether the likelihood falls if this coordinate alone goes nearly to zero.
-pub fn matters(problem: &Problem, point: &Point, j: usize) -> Result<bool> {
+fn matters(problem: &Problem, point: &Point, j: usize) -> Result<bool> {
     let (shrunk, _) = problem.trial(point, &axis(point.z.len(), j, -point.z[j]), 0.999)?;
     Ok(shrunk.height < point.height - MATTERS)
 }
@@ -117,11 +117,22 @@ impl Identification {
         self.enriched.is_some()
     }
 
-    /// That matrix under other weights.
-    pub fn matrix_of(&self, estimator: &Estimator, point: &Point) -> Result<Mat<f64>> {
-        let mut sum = Metric::whole(&estimator.problem, point)?.matrices.remove(0);
-        let count = self.enriched.as_ref().map_or(0, |own| own.1);
-        add_copies(estimator, point, 0..count, WEIGHT_OF_COPIES / count as f64, &mut sum)?;
+    /// That matrix under other weights, or at another point.
+    pub fn metric_at(&self, estimator: &Estimator, point: &Point) -> Result<Metric> {
+        let (mut sum, count) = (
+            Metric::whole(&estimator.problem, point)?,
+            self.enriched.as_ref().map_or(0, |own| own.1),
+        );
+        let is_informed = add_copies(
+            estimator,
+            point,
+            0..count,
+            WEIGHT_OF_COPIES / count as f64,
+            &mut sum.matrices[0],
+        )?;
+        for (j, scale) in sum.scales.iter_mut().enumerate().filter(|(j, _)| is_informed[*j]) {
+            *scale = sum.matrices[0][(j, j)].sqrt();
+        }
         Ok(sum)
     }
 

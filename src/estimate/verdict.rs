@@ -8,7 +8,7 @@ use super::standing::{self, Standing};
 use crate::error::Result;
 use crate::optim::escape::{self, Surroundings};
 use crate::optim::settings::LEAST_GAIN;
-use crate::optim::{Point, Problem};
+use crate::optim::{Point, Problem, axis};
 
 /// What the end of a search is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,10 +54,10 @@ impl Verdict {
     /// which parameters have errors. Unless it is `thorough`, a failed test is taken at its word.
     pub fn new(estimator: &Estimator, point: Point, is_thorough: bool) -> Result<Self> {
         let (problem, mut known) = (&estimator.problem, Identification::new(estimator, &point)?);
-        while !known.test.passes()
-            && let Some(found) = ridge::find(problem, &point, &known)?
-        {
-            known.hold(&point, vec![found]);
+        let ridges =
+            if known.test.passes() { vec![] } else { ridge::find(estimator, &point, &known)? };
+        if !ridges.is_empty() {
+            known.hold(&point, ridges);
         }
         let is_smooth = estimator.structure.is_smooth();
         let (outcome, higher) = if known.test.passes() {
@@ -119,32 +119,21 @@ fn landing(problem: &Problem, point: &Point, step: &[f64]) -> Result<Option<Poin
 /// The scores say nothing along flat directions, so the Hessian is asked there.
 fn way_up(estimator: &Estimator, point: &Point, known: &Identification) -> Result<Option<Point>> {
     let (problem, rank) = (&estimator.problem, &known.rank);
+    let is_empty = |j: usize| known.metric().scales[j] == 0.0;
     let used =
-        (0..rank.dropped.len()).filter(|&k| !known.is_coordinate_unused(point, rank.dropped[k]));
-    let (mut directions, mut curvatures) = (vec![], None);
-    for k in used {
-        let j = rank.dropped[k];
-        directions.push(rank.direction(k));
-        // Without any scores a coordinate has no unit, and takes that of its curvature.
-        if known.metric().scales[j] == 0.0 {
-            let empty = |i: usize| {
-                if known.metric().scales[i] == 0.0 && !point.is_at_bound(i) {
-                    1.5 + (i as f64).sin()
-                } else {
-                    0.0
-                }
-            };
-            if curvatures.is_none() {
-                curvatures = Some(
-                    problem.curvature(point, &(0..point.z.len()).map(empty).collect::<Vec<_>>())?,
-                );
-            }
-            let unit = curvatures
-                .as_ref()
-                .map(|own| own[j].abs().sqrt().recip())
-                .filter(|unit| unit.is_finite());
-            directions.last_mut().expect("it was just added")[j] = unit.unwrap_or(0.0);
-        }
+        rank.dropped.iter().enumerate().filter(|(_, j)| !known.is_coordinate_unused(point, **j));
+    let (empty, collinear): (Vec<_>, Vec<_>) = used.partition(|(_, j)| is_empty(**j));
+    let mut directions: Vec<_> = collinear.iter().map(|(k, _)| rank.direction(*k)).collect();
+    // Without any scores a coordinate has no unit. It takes that of its curvature, unless that is
+    // nothing but rounding.
+    if !empty.is_empty() {
+        let mut all = vec![0.0; point.z.len()];
+        empty.iter().for_each(|&(k, &j)| all[j] = 1.5 + (k as f64).sin());
+        let [nearby, _] = problem.nudged(point)?;
+        let (own, other) = (problem.curvature(point, &all)?, problem.curvature(&nearby, &all)?);
+        let curved =
+            empty.iter().filter(|(_, j)| (own[**j] - other[**j]).abs() < 1e-4 * own[**j].abs());
+        directions.extend(curved.map(|(_, j)| axis(all.len(), **j, own[**j].abs().sqrt().recip())));
     }
     if let Some(higher) = escape::from_saddle(problem, point, &directions)? {
         return Ok(Some(higher));

@@ -6,7 +6,7 @@ use faer::linalg::solvers::{Llt, Solve};
 use faer::{Mat, MatMut, Side};
 
 use super::problem::{Point, Problem};
-use super::settings::SUSPECT;
+use super::settings::{FADED, SUSPECT};
 use crate::dense;
 use crate::error::Result;
 
@@ -36,7 +36,10 @@ impl Metric {
         let matrices =
             problem.outer_products(point, &problem.jacobian(point), f64::sqrt, blocks)?;
         let diagonal = matrices.iter().flat_map(|matrix| matrix.diagonal().column_vector().iter());
-        let mut scales: Vec<_> = diagonal.map(|entry| entry.max(0.0).sqrt()).collect();
+        let scale = |(&entry, z): (&f64, &f64)| {
+            if entry * (z * z).max(1.0) > FADED { entry.sqrt() } else { 0.0 }
+        };
+        let mut scales: Vec<_> = diagonal.zip(&point.z).map(scale).collect();
         // Small scores may be in large units, or may be what is left of terms that cancel. The
         // second kind changes altogether with the parameters' last digits.
         let is_suspect = |scale: f64| scale > 0.0 && scale * scale < SUSPECT;
@@ -50,6 +53,12 @@ impl Metric {
             }
         }
         Ok(Self { blocks: blocks.to_vec(), matrices, scales })
+    }
+
+    /// Whether a coordinate is clearly not zero, so that it moves by factors more than by sums.
+    pub fn keeps_sign(&self, point: &Point, j: usize) -> bool {
+        point.z[j] != 0.0
+            && (point.chart.lower[j] == 0.0 || point.z[j].abs() * self.scales[j] > 1.0)
     }
 
     /// With at least this damping, and more if that is needed for a positive definite matrix. The

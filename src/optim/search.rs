@@ -46,8 +46,8 @@ pub struct Search {
     held: Vec<usize>,
     /// Heights that differ by less cannot be told apart.
     rounding: f64,
-    /// The pass and the height since which its pace is measured.
-    window: (usize, f64),
+    /// The pass and the point since which its pace is measured.
+    window: (usize, Point),
 }
 
 fn steering(problem: &Problem, point: &Point) -> Result<Metric> {
@@ -61,7 +61,7 @@ impl Search {
     /// From a finite point. A `known` curvature at the maximum spares it the first metric.
     pub fn new(problem: Problem, point: Point, known: Option<&Metric>) -> Result<Self> {
         let (metric, damping) = match known {
-            Some(known) => (known.clone(), FIRST_DAMPING / 100.0),
+            Some(known) => (known.clone(), NEAR_DAMPING),
             None => (steering(&problem, &point)?, FIRST_DAMPING),
         };
         let mut search = Self {
@@ -72,7 +72,7 @@ impl Search {
             pairs: Pairs::default(),
             held: vec![],
             rounding: 0.0,
-            window: (problem.n_passes(), point.height),
+            window: (problem.n_passes(), point.clone()),
             trace: vec![],
             point: point.clone(),
             problem,
@@ -107,7 +107,7 @@ impl Search {
             (self.pairs, self.held) = (Pairs::default(), held);
         }
         self.damped.damping /= 100.0;
-        self.window = (self.problem.n_passes(), self.point.height);
+        self.window = (self.problem.n_passes(), self.point.clone());
         self.measure()
     }
 
@@ -169,6 +169,39 @@ impl Search {
         self.measure()
     }
 
+    fn step(&self) -> Vec<f64> {
+        Quadratic { base: &self.damped, pairs: &self.pairs }.step(&self.point, &self.point.gradient)
+    }
+
+    /// Straight steps crawl along a curved ridge. This goes as far again as it has come from `then`,
+    /// and climbs back onto the ridge. Returns whether that gained enough for another leap.
+    fn leap(&mut self, then: &Point) -> Result<bool> {
+        let change = |(j, (&now, &then)): (usize, (&f64, &f64))| match now * then > 0.0
+            && self.metric.keeps_sign(&self.point, j)
+        {
+            true => now * (now / then - 1.0),
+            false => now - then,
+        };
+        let step: Vec<_> = self.point.z.iter().zip(&then.z).enumerate().map(change).collect();
+        let (point, _) = self.problem.trial(&self.point, &step, 1.0)?;
+        if !point.is_finite() {
+            return Ok(false);
+        }
+        let mut other =
+            Self { held: self.held.clone(), ..Self::new(self.problem.clone(), point, None)? };
+        other.damp(NEAR_DAMPING);
+        let last = self.problem.n_passes() + LEAP_PASSES;
+        while self.problem.n_passes() < last && other.advance(&other.step())? {}
+        let gain = other.point.height - self.point.height;
+        if gain > LEAST_GAIN {
+            self.move_to(other.point)?;
+            (self.pairs, self.metric) = (other.pairs, other.metric);
+            (self.measured, self.measured_height) = (other.measured, other.measured_height);
+            self.damp(self.damped.damping);
+        }
+        Ok(gain > TOLERANCE * (self.point.height - then.height).max(LEAST_GAIN))
+    }
+
     /// Takes steps until a distance of `aim` seems left, or the problem has had `max_passes`.
     pub fn climb(&mut self, aim: f64, max_passes: usize) -> Result<Stop> {
         let mut failures = 0;
@@ -177,15 +210,19 @@ impl Search {
             if n_passes >= max_passes {
                 return Ok(Stop::OutOfPasses);
             }
-            if n_passes >= self.window.0 + WINDOW + self.window.0 / 4 {
-                let (_, then) = std::mem::replace(&mut self.window, (n_passes, self.point.height));
-                if self.point.height - then < SLOW_GAIN {
+            if n_passes >= self.window.0 + WINDOW + self.window.0 / 16 {
+                let then = self.window.1.clone();
+                while then.chart == self.point.chart
+                    && self.problem.n_passes() < max_passes
+                    && self.leap(&then)?
+                {}
+                self.window = (self.problem.n_passes(), self.point.clone());
+                if self.point.height - then.height < SLOW_GAIN {
                     return Ok(Stop::Slow);
                 }
             }
             self.keep_metric_current()?;
-            let model = Quadratic { base: &self.damped, pairs: &self.pairs };
-            let step = model.step(&self.point, &self.point.gradient);
+            let step = self.step();
             if failures == 0 && dot(&self.point.gradient, &step).abs() <= aim * aim {
                 return Ok(Stop::Close);
             }

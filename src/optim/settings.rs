@@ -10,6 +10,8 @@ pub const AIM: f64 = 5e-4;
 // The damping, which is added to the unit diagonal of B.
 
 pub const FIRST_DAMPING: f64 = 1e-2;
+/// The first one where B is known to fit, or the start is near a ridge.
+pub const NEAR_DAMPING: f64 = 1e-4;
 /// Below this, rounding in B would decide the step.
 pub const LEAST_DAMPING: f64 = 1e-11;
 /// It rises tenfold if B alone would have overshot by the first factor, and falls below the second.
@@ -26,6 +28,8 @@ pub const RENEWAL: [usize; 2] = [2, 10];
 pub const MOST_PAIRS: usize = 100;
 /// A diagonal entry of B below this might be nothing but rounding, and is looked at more closely.
 pub const SUSPECT: f64 = 1e-8;
+/// One below this, also relative to its coordinate, is zero in any sensible unit.
+pub const FADED: f64 = 1e-30;
 /// A direction is flat if less than this share of a coordinate's information is its own.
 pub const FLAT: f64 = 1e-11;
 
@@ -41,9 +45,12 @@ pub const MOST_TRIALS: usize = 14;
 
 /// It is stuck after this many failed steps in a row.
 pub const MOST_FAILURES: usize = 3;
-/// It is slow if this many passes, and a quarter of those so far, gain less than [`SLOW_GAIN`].
-pub const WINDOW: usize = 40;
+/// After this many passes, and a sixteenth of those so far, it leaps. It is slow if they have gained
+/// less than [`SLOW_GAIN`] even then.
+pub const WINDOW: usize = 20;
 pub const SLOW_GAIN: f64 = 0.5;
+/// The passes in which a leap must get back onto its ridge.
+pub const LEAP_PASSES: usize = 4;
 
 // The ways out of a point that steps cannot leave.
 

@@ -35,13 +35,24 @@ impl Objective for Analytic {
     }
 
     fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
-        let duals: Vec<_> = params.iter().zip(direction).map(|(&value, &tangent)| Dual { value, tangent }).collect();
-        Ok(self.slopes(duals[0].constant(0.0), &duals, weights).1.iter().map(|own| own.tangent).collect())
+        let duals: Vec<_> = params
+            .iter()
+            .zip(direction)
+            .map(|(&value, &tangent)| Dual { value, tangent })
+            .collect();
+        Ok(self
+            .slopes(duals[0].constant(0.0), &duals, weights)
+            .1
+            .iter()
+            .map(|own| own.tangent)
+            .collect())
     }
 
     fn scores(&self, params: &[f64], visit: Visitor) -> Result<()> {
         let count = self.tape.outputs.len();
-        (0..count).for_each(|row| visit(row..row + 1, &self.slopes(0.0, params, &axis(count, row, 1.0)).1));
+        (0..count).for_each(|row| {
+            visit(row..row + 1, &self.slopes(0.0, params, &axis(count, row, 1.0)).1)
+        });
         Ok(())
     }
 }
@@ -59,14 +70,24 @@ impl Atlas for Analytic {
 type Terms = for<'a> fn(&[Symbol<'a>]) -> Vec<Symbol<'a>>;
 
 /// Each residual r gives the rows `−(r − e)² / 2` for 24 errors e of the mean 0 and the variance 1.
-fn problem(n: usize, residuals: Terms, penalties: Terms, linear: &[Restriction], bend: fn(&mut Draft)) -> Problem {
+fn problem(
+    n: usize, residuals: Terms, penalties: Terms, linear: &[Restriction], bend: fn(&mut Draft),
+) -> Problem {
     let tape = Tape::record(n, |_, params| {
         let rows = residuals(params).into_iter().flat_map(|own| [own - 1.0, own + 1.0].repeat(12));
         rows.map(|own| own * own * -0.5).chain(penalties(params)).collect()
     });
-    let (weights, region) = (vec![1.0; tape.outputs.len()].into(), Region::new(n, &[], &[], linear).unwrap());
+    let (weights, region) =
+        (vec![1.0; tape.outputs.len()].into(), Region::new(n, &[], &[], linear).unwrap());
     let own = Arc::new(Analytic { tape, blocks: vec![0; n], bend });
-    Problem { objective: own.clone(), atlas: own, region: region.into(), held: Arc::default(), weights, passes: Arc::default() }
+    Problem {
+        objective: own.clone(),
+        atlas: own,
+        region: region.into(),
+        held: Arc::default(),
+        weights,
+        passes: Arc::default(),
+    }
 }
 
 fn least_squares(n: usize, residuals: Terms, linear: &[Restriction]) -> Problem {
@@ -75,7 +96,8 @@ fn least_squares(n: usize, residuals: Terms, linear: &[Restriction]) -> Problem 
 
 fn climbed(problem: &Problem, start: &[f64]) -> (Search, Stop) {
     let mut search = Search::new(problem.clone(), problem.start(start).unwrap(), None).unwrap();
-    let stop = (0..).map(|_| search.climb(AIM, 1000).unwrap()).find(|stop| *stop != Stop::Slow).unwrap();
+    let stop =
+        (0..).map(|_| search.climb(AIM, 1000).unwrap()).find(|stop| *stop != Stop::Slow).unwrap();
     (search, stop)
 }
 
@@ -88,8 +110,14 @@ fn distance(problem: &Problem, point: &Point) -> f64 {
 fn assert_ends_at(problem: &Problem, start: &[f64], expected: &[f64]) -> Search {
     let (search, stop) = climbed(problem, start);
     let found = problem.params(&search.point);
-    assert!(stop == Stop::Close && distance(problem, &search.point) < TOLERANCE, "{stop:?} at {found:?}");
-    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-3 * b.abs().max(1.0)), "{found:?}");
+    assert!(
+        stop == Stop::Close && distance(problem, &search.point) < TOLERANCE,
+        "{stop:?} at {found:?}"
+    );
+    assert!(
+        found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-3 * b.abs().max(1.0)),
+        "{found:?}"
+    );
     search
 }
 
@@ -109,13 +137,22 @@ fn it_follows_rosenbrocks_valley_and_keeps_a_trace() {
 fn units_change_no_step() {
     let plain = least_squares(2, |p| vec![p[0].exp() - 2.0, p[0] * p[1] - 1.0], &[]);
     let scaled = least_squares(2, |p| vec![(p[0] * 1e6).exp() - 2.0, p[0] * p[1] * 1e3 - 1.0], &[]);
-    let (one, other) = (climbed(&plain, &[0.3, 2.0]).0.trace, climbed(&scaled, &[0.3e-6, 2e3]).0.trace);
-    assert!(one.len() == other.len() && one.iter().zip(other).all(|(a, b)| (a.height - b.height).abs() < 1e-8));
+    let (one, other) =
+        (climbed(&plain, &[0.3, 2.0]).0.trace, climbed(&scaled, &[0.3e-6, 2e3]).0.trace);
+    assert!(
+        one.len() == other.len()
+            && one.iter().zip(other).all(|(a, b)| (a.height - b.height).abs() < 1e-8)
+    );
 }
 
 #[test]
 fn the_nearest_point_of_a_simplex_is_on_its_edge() {
-    let simplex = [sum_of(&[0, 1, 2], 1.0, 1.0), sum_of(&[0], 0.0, 1.0), sum_of(&[1], 0.0, 1.0), sum_of(&[2], 0.0, 1.0)];
+    let simplex = [
+        sum_of(&[0, 1, 2], 1.0, 1.0),
+        sum_of(&[0], 0.0, 1.0),
+        sum_of(&[1], 0.0, 1.0),
+        sum_of(&[2], 0.0, 1.0),
+    ];
     let problem = least_squares(3, |p| vec![p[0] + 0.5, p[1] - 0.9, p[2] - 0.5], &simplex);
     // The first share starts as the largest, so it is the dependent one until it reaches its bound.
     let search = assert_ends_at(&problem, &[0.8, 0.1, 0.1], &[0.0, 0.7, 0.3]);
@@ -125,7 +162,11 @@ fn the_nearest_point_of_a_simplex_is_on_its_edge() {
 #[test]
 fn an_inequality_binds_only_where_it_must() {
     for (upper, expected) in [(1.0, [0.0, 1.0]), (5.0, [1.0, 2.0])] {
-        let problem = least_squares(2, |p| vec![p[0] - 1.0, p[1] - 2.0], &[sum_of(&[0, 1], f64::NEG_INFINITY, upper)]);
+        let problem = least_squares(
+            2,
+            |p| vec![p[0] - 1.0, p[1] - 2.0],
+            &[sum_of(&[0, 1], f64::NEG_INFINITY, upper)],
+        );
         assert_ends_at(&problem, &[4.0, 4.0], &expected);
     }
 }
@@ -155,8 +196,11 @@ fn a_flat_direction_is_found_and_is_no_saddle() {
     let problem = least_squares(3, |p| vec![p[0] + p[1] * 2.0 - 1.0, p[2]], &[]);
     let point = climbed(&problem, &[1.0, 1.0, 1.0]).0.point;
     let metric = Metric::whole(&problem, &point).unwrap();
-    let flat = Rank::new(metric.matrices[0].as_ref(), &metric.scales, &[0, 1, 2], FLAT).directions();
-    assert!(flat.len() == 1 && (flat[0][0] / flat[0][1] + 2.0).abs() < 1e-9 && flat[0][2].abs() < 1e-12);
+    let flat =
+        Rank::new(metric.matrices[0].as_ref(), &metric.scales, &[0, 1, 2], FLAT).directions();
+    assert!(
+        flat.len() == 1 && (flat[0][0] / flat[0][1] + 2.0).abs() < 1e-9 && flat[0][2].abs() < 1e-12
+    );
     assert!(escape::from_saddle(&problem, &point, &flat).unwrap().is_none());
 }
 
@@ -164,16 +208,24 @@ fn a_flat_direction_is_found_and_is_no_saddle() {
 fn a_saddle_has_a_way_up_that_no_axis_shows() {
     let problem = least_squares(2, |p| vec![p[0] * p[1] - 1.0], &[]);
     let point = problem.start(&[0.0, 0.0]).unwrap();
-    let higher = escape::from_saddle(&problem, &point, &[vec![0.2, 0.0], vec![0.0, 0.2]]).unwrap().unwrap();
+    let higher =
+        escape::from_saddle(&problem, &point, &[vec![0.2, 0.0], vec![0.0, 0.2]]).unwrap().unwrap();
     assert!(higher.height > point.height + 0.1);
 }
 
 #[test]
 fn nothing_around_a_kink_is_higher() {
-    let problem = problem(2, |p| vec![p[0] - 1.0, p[1] - 0.5], |p| vec![(p[0] - p[1]).abs() * -10.0], &[], |_| {});
+    let problem = problem(
+        2,
+        |p| vec![p[0] - 1.0, p[1] - 0.5],
+        |p| vec![(p[0] - p[1]).abs() * -10.0],
+        &[],
+        |_| {},
+    );
     let around = |params: &[f64]| {
         let point = problem.start(params).unwrap();
-        escape::from_stall(&problem, &point, &Metric::whole(&problem, &point).unwrap(), &[], false).unwrap()
+        escape::from_stall(&problem, &point, &Metric::whole(&problem, &point).unwrap(), &[], false)
+            .unwrap()
     };
     assert!(distance(&problem, &problem.start(&[0.75, 0.75]).unwrap()) > 10.0 * TOLERANCE);
     assert!(matches!(around(&[0.75, 0.75]), Surroundings::Lower));
@@ -186,5 +238,8 @@ fn a_function_that_ends_where_it_still_rises_has_an_edge() {
     let (search, stop) = climbed(&problem, &[1.0]);
     let metric = Metric::whole(&problem, &search.point).unwrap();
     assert_ne!(stop, Stop::Close);
-    assert!(matches!(escape::from_stall(&problem, &search.point, &metric, &[], true).unwrap(), Surroundings::Edge));
+    assert!(matches!(
+        escape::from_stall(&problem, &search.point, &metric, &[], true).unwrap(),
+        Surroundings::Edge
+    ));
 }

@@ -1,5 +1,8 @@
 """The bootstrap of a fit: what a draw is, and how draws are shared out and joined."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -78,15 +81,23 @@ def test_components_keep_their_labels():
 
 def test_failed_draws_are_reported_and_left_out(monkeypatch):
     result = fit(surveys.spec(), surveys.data())
-    native = result._fit
+    native = result._verdict.estimate
 
     class Failing:
-        def refit(self, *arguments):
-            estimates, converged = map(np.array, native.refit(*arguments))
-            estimates[:2], converged[:2] = 1e9, False
-            return estimates, converged
+        def __getattr__(self, name):
+            return getattr(native, name)
 
-    monkeypatch.setattr(result, "_fit", Failing())
+        def redo(self, *arguments):
+            found = native.redo(*arguments)
+            estimates, is_maximum = np.array(found.estimates), np.array(found.is_maximum)
+            estimates[:2], is_maximum[:2] = 1e9, False
+            return SimpleNamespace(
+                estimates=estimates,
+                is_maximum=is_maximum,
+                has_further_bound=found.has_further_bound,
+            )
+
+    monkeypatch.setattr(result, "_verdict", replace(result._verdict, estimate=Failing()))
     with pytest.warns(FitWarning, match="6 draws: 2 did not converge"):
         draws = result.bootstrap(6)
     assert draws.converged.tolist() == [False] * 2 + [True] * 4

@@ -25,6 +25,10 @@ PROCESSED = process_model(CASE.spec)
 MEASURES = "f0_m0", "f0_m1", "f1_m0", "f1_m1"
 
 
+def _read(data, processed):
+    return read(data, model.needs(processed))
+
+
 def _assert_like_skillmodels(panel, data, processed, *, blanks=True):
     expected = process_data(
         data,
@@ -56,7 +60,7 @@ def test_random_panels(seed):
     is_control = case.data.columns.str.startswith("x")
     data = case.data.mask((rng.random(case.data.shape) < 0.1) & is_control)
     data = data.sample(frac=1 if sizes["n_observed"] else 0.8, random_state=seed)
-    panel = read(data, processed)
+    panel = _read(data, processed)
     assert panel.is_dropped.any() == is_control.any()
     assert not panel.differences
     _assert_like_skillmodels(panel, data, processed)
@@ -87,7 +91,7 @@ def test_round_trip_through_a_file(form, labels, tmp_path):
     write, load = FORMATS[form]
     getattr(data.rename(dict(enumerate(labels)), level=1).reset_index(), write)(tmp_path / "file")
     loaded = load(tmp_path / "file").set_index(["id", "period"])
-    _assert_like_skillmodels(read(loaded, PROCESSED), data, PROCESSED)
+    _assert_like_skillmodels(_read(loaded, PROCESSED), data, PROCESSED)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,7 @@ def test_round_trip_through_a_file(form, labels, tmp_path):
 )
 def test_types_of_columns(convert):
     column = (CASE.data["f0_m1"] > 0).astype(float).mask(CASE.data["x0"] > 0.5)
-    panel = read(CASE.data.assign(f0_m1=convert(column)), PROCESSED)
+    panel = _read(CASE.data.assign(f0_m1=convert(column)), PROCESSED)
     assert_array_equal(panel.frame()["f0_m1"], column)
 
 
@@ -142,7 +146,7 @@ def _in_period_1(name, value):
 )
 def test_unusable_variable_is_named(change, mentions):
     with pytest.raises(ValueError, match="`data`") as error:
-        read(change(CASE.data).rename(lambda t: 2000 + t, level=1), PROCESSED)
+        _read(change(CASE.data).rename(lambda t: 2000 + t, level=1), PROCESSED)
     assert_mentions(error, *mentions)
 
 
@@ -160,7 +164,7 @@ def test_wave_without_rows_needs_no_controls(entry):
     with differing("0, (no rows), 2, 3"):
         assert_textbook_by_individual(entry(case.with_data(data)), blank)
     processed = process_model(case.spec)
-    panel = read(data, processed)
+    panel = _read(data, processed)
     _assert_like_skillmodels(panel, panel.frame(), processed)
 
 
@@ -178,7 +182,7 @@ def test_missing_controls_give_one_warning_at_the_callers_line():
 
 def test_the_frame_is_neither_changed_nor_kept():
     data = CASE.with_cells({(0, 0, "f0_m0"): np.inf, (1, 2, "x0"): np.nan}).data
-    before, panel = data.copy(), read(data, PROCESSED)
+    before, panel = data.copy(), _read(data, PROCESSED)
     pd.testing.assert_frame_equal(data, before)
     expected = panel.frame()
     data.iloc[:, :], data.index.names = 0.0, ["a", "b"]

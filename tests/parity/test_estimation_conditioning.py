@@ -7,6 +7,7 @@ import pytest
 import skillmodels_rs
 from fits import DESIGN, SAME, model
 from numpy.testing import assert_allclose
+from skillmodels_rs._fit.search import Starts
 from skillmodels_rs._skillmodels.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::skillmodels_rs.FitWarning")
@@ -42,7 +43,7 @@ def _far_starts(spec, data):
 
 
 def test_scores_that_were_huge_at_the_start_still_count_at_the_end(monkeypatch):
-    monkeypatch.setattr(Task, "guess_above", lambda *_: None)
+    monkeypatch.setattr(Task, "starts", lambda task, *_: Starts(task.start, task.is_open))
     spec, data = model(replace(DESIGN, n_periods=3))
     results = [skillmodels_rs.fit(spec, data, start_params=x) for x in _far_starts(spec, data)]
     assert any(result.converged for result in results)

@@ -90,10 +90,12 @@ def test_collinear_controls_have_no_errors_and_leave_the_others_right(unit):
         np.testing.assert_allclose(others, errors(expected, method)[others.index], 0.01)
 
 
-def test_too_few_individuals_give_no_errors():
+def test_too_few_individuals_give_no_errors_from_the_scores():
     with pytest.warns(skillmodels_rs.FitWarning) as caught:
         result = estimate(*model(replace(DESIGN, n_obs=20)))
-    assert any("not identified" in str(warning.message) for warning in caught)
+    said = str([warning.message for warning in caught])
+    assert "Too few individuals" in said
+    assert "not identified" not in said
     assert errors(result).isna().all()
 
 

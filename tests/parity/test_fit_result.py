@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from dataclasses import replace
 
 import joint_normal
@@ -22,7 +23,9 @@ SLOPE = "transition", 0, "skill", "skill"
 
 
 def _table(result):
-    return result.params.assign(**{method: result.se(method) for method in METHODS})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* not valid with `weights`")
+        return result.params.assign(**{method: result.se(method) for method in METHODS})
 
 
 def _assert_same(result, expected, tolerance):
@@ -144,7 +147,7 @@ def test_summary_and_report_name_what_has_no_error():
 
 
 def test_summary_exports():
-    table = fitted(**DESIGN).summary()
+    table = fitted().summary()
     value, error, lower, upper, p_value, _ = table.loc["transition", 0, "home", "constant"]
     assert (lower, upper) == pytest.approx((value - 1.959964 * error, value + 1.959964 * error))
     assert p_value == pytest.approx(math.erfc(abs(value) / error / math.sqrt(2)))

@@ -113,19 +113,19 @@ def test_ctrl_c_stops_a_fit(filter_only):
         import signal, sys
         import skillmodels, skillmodels_rs
         from models import Design
-        from skillmodels_rs._fit.search import Search
+        from skillmodels_rs._fit import search
         from skillmodels_rs._skillmodels.likelihood import Likelihood
 
         # A test runner in the background passes on that the signal is ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        place = (Likelihood, "loglike_and_gradient") if {filter_only} else (Search, "maxima")
+        place = (Likelihood, "loglike_and_gradient") if {filter_only} else (search, "maximize")
         evaluate, calls = getattr(*place), []
 
-        def held_in_the_filter(self, params):
-            calls.append(evaluate(self, params))
+        def held_in_the_filter(*arguments):
+            calls.append(evaluate(*arguments))
             print("fitting", flush=True)
             while True:
-                evaluate(self, params)
+                evaluate(*arguments)
 
         setattr(*place, held_in_the_filter)
         spec, data, params = Design(5000, ("translog", "linear"))()
