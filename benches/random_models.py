@@ -13,6 +13,7 @@ from skillmodels.common.constraints import FixedConstraintWithValue, get_constra
 from skillmodels_rs._filter.model import FIXED
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels import predict
+from skillmodels_rs._skillmodels.amendments import Amendments
 from workloads import factor
 
 POLYNOMIALS = "linear", "translog", "robust_translog", "translog_af", "linear_and_squares"
@@ -76,7 +77,7 @@ def simulate(
     """
     rng, processed = np.random.default_rng([seed, 1]), predict.process(spec)
     index = model_processing.params_index(processed)
-    model = model_processing.build(spec, processed, index, CHSEstimationOptions())
+    model = model_processing.build(spec, processed, index, CHSEstimationOptions(), Amendments())
     values = np.append(params["value"].reindex(index), FIXED)
     period_of, n = processed.labels.aug_periods_to_periods, len(spec.factors)
     shape = n_obs, processed.dimensions.n_periods

@@ -6,6 +6,7 @@ from skillmodels_rs._linear import linear_predict
 from skillmodels_rs._models import (
     accelerate,
     compare,
+    control_function_constraints,
     fit,
     get_maximization_inputs,
     make_loglikeobs,
@@ -25,6 +26,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "compare",
+    "control_function_constraints",
     "fit",
     "get_maximization_inputs",
     "info",

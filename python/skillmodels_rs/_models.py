@@ -142,6 +142,19 @@ def fit(
     )
 
 
+def control_function_constraints(model_spec: ModelSpec) -> list[Any]:
+    """The `constraints` that identify a model's control function.
+
+    They make investment's transition the first stage, so that the residual is its own shock.
+
+    Args:
+        model_spec: A model from `with_correction`, whose investment has a linear transition.
+    """
+    from skillmodels_rs._skillmodels import control_function
+
+    return control_function.constraints(model_spec)
+
+
 def make_loglikeobs(
     model_spec: ModelSpec,
     data: pd.DataFrame,

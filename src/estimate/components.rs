@@ -75,22 +75,28 @@ pub fn shares(count: usize, concentration: f64, random: &mut Random) -> Vec<f64>
     draws.iter().map(|own| own / draws.iter().sum::<f64>()).collect()
 }
 
-/// Random components that together have about the mean and the covariance of those in `params`.
-pub fn split(model: &Model, params: &[f64], random: &mut Random) -> Vec<f64> {
+/// Random components that together have about the mean and the covariance of those in `params`. With
+/// a `factor`, their means differ as a regression on it predicts.
+pub fn split(
+    model: &Model, params: &[f64], factor: Option<usize>, random: &mut Random,
+) -> Vec<f64> {
     let ((mean, root), count, n) =
         (pooled(model, params), model.components.len(), model.sizes().n_latent);
     let weights = Col::from_iter(shares(count, 6.0, random));
     let mut normal = || random.sample::<f64, _>(StandardNormal);
     let mut centres = Mat::from_fn(count, n, |_, _| normal());
+    if let Some(j) = factor.filter(|&j| root.col(j).norm_l2() > 0.0) {
+        centres = centres.col(0) * root.col(j).transpose();
+    }
     let middle = weights.transpose() * &centres;
     centres.row_iter_mut().for_each(|mut row| row -= &middle);
     let between = centres.transpose() * weights.as_diagonal() * &centres;
-    let factor =
+    let share =
         BETWEEN / between.self_adjoint_eigenvalues(Side::Lower).expect("it is finite")[n - 1];
     let within =
-        (Mat::<f64>::identity(n, n) - between * factor).llt(Side::Lower).expect("a part is left");
+        (Mat::<f64>::identity(n, n) - between * share).llt(Side::Lower).expect("a part is left");
     let (centres, within, mut result) =
-        (centres * &root * factor.sqrt(), within.L().transpose() * &root, params.to_vec());
+        (centres * &root * share.sqrt(), within.L().transpose() * &root, params.to_vec());
     for (m, component) in model.components.iter().enumerate() {
         // Components may also differ in their sds alone.
         let size = (0.2 * normal()).exp();

@@ -52,6 +52,19 @@ impl Estimate {
         Ok(Self::new(estimator, verdict, vec![]))
     }
 
+    /// These parameters, if they are a maximum as they stand.
+    pub fn if_maximum(estimator: &Estimator, params: &[f64]) -> Result<Option<Self>> {
+        let estimator = estimator.afresh();
+        let point = estimator.problem.start(params)?;
+        if !point.is_finite() || components::in_order(&estimator.structure.model, params) != params
+        {
+            return Ok(None);
+        }
+        let trace = vec![Iteration::at(&estimator.problem, &point)];
+        let verdict = Verdict::new(&estimator, point, false)?;
+        Ok(verdict.outcome.is_maximum().then(|| Self::new(estimator, verdict, trace)))
+    }
+
     /// A search from `start`. None if the likelihood or its gradient is not finite there.
     pub fn search(estimator: &Estimator, start: &[f64]) -> Result<Option<Search>> {
         let problem = estimator.afresh().problem;

@@ -18,6 +18,7 @@ mod likelihood;
 mod origins;
 pub mod race;
 mod ridge;
+mod screening;
 mod settings;
 mod standing;
 mod starts;

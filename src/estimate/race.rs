@@ -13,7 +13,7 @@ use super::standing::Standing;
 use super::starts::{Source, Starts};
 use super::structure::position;
 use crate::error::{Result, require};
-use crate::optim::{Search, Stop, each};
+use crate::optim::{Search, Stop, dot, each, shifted};
 
 /// Where some of the searches ended.
 #[derive(Clone, Debug)]
@@ -26,6 +26,25 @@ pub struct End {
 }
 
 impl End {
+    fn of(estimate: &Estimate) -> Self {
+        let (is_maximum, is_collapsed) =
+            (estimate.verdict.outcome.is_maximum(), estimate.verdict.collapse.is_some());
+        Self {
+            params: estimate.params(),
+            loglike: estimate.loglike(),
+            n_starts: 1,
+            is_maximum,
+            is_collapsed,
+        }
+    }
+
+    /// Near a maximum, the slope towards it promises twice what is left to gain.
+    fn attracts(&self, search: &Search) -> bool {
+        let way = shifted(&self.params, -1.0, &search.problem.params(&search.point));
+        let (gap, promise) = (self.loglike - search.point.height, dot(&search.point.slopes, &way));
+        self.is_maximum && gap < JOINING && (promise - 2.0 * gap).abs() < gap / 2.0
+    }
+
     /// A proper maximum precedes all that has collapsed, and a failed search of the same height.
     fn merit(&self) -> (bool, f64) {
         (!self.is_collapsed, self.loglike + if self.is_maximum { SAME } else { 0.0 })
@@ -59,13 +78,28 @@ struct Runner {
 pub fn run(estimator: &Estimator, starts: &Starts) -> Result<Option<Finish>> {
     let mut race = Race { estimator, best: None, ends: vec![], n_starts: 0, n_passes: 0 };
     let mut source = Source::new(estimator, starts);
-    let mut heat = source.leading()?;
-    heat.truncate(starts.count.unwrap_or(HEAT));
-    let centre = heat[0].clone();
-    while !heat.is_empty() {
-        race.heat(&heat)?;
-        let wanted = starts.count.unwrap_or_else(|| race.wanted());
-        heat = (race.n_starts..wanted).take(HEAT).map(|_| source.scattered(&centre)).collect();
+    let mut waiting = source.leading()?;
+    let (centre, least) =
+        (waiting[0].clone(), if starts.leave_a_choice(estimator) { HEAT } else { 1 });
+    waiting.truncate(starts.count.unwrap_or(HEAT));
+    // Stored estimates stay where they are, so that they keep their verdict.
+    if !starts.is_open.contains(&true)
+        && let Some(found) = Estimate::if_maximum(estimator, &centre)?
+    {
+        (race.n_starts, race.n_passes, waiting) = (1, found.n_passes(), vec![]);
+        race.note(End::of(&found), Some(found));
+    }
+    // The leading starts run first, and give the others a height to beat.
+    loop {
+        race.heat(&waiting)?;
+        let wanted = starts.count.unwrap_or_else(|| race.wanted(least));
+        let best = race.best.as_ref().map(|own| &race.ends[own.1]).filter(|own| !own.is_collapsed);
+        let best = best.map_or(&centre, |own| &own.params);
+        waiting =
+            (race.n_starts..wanted).take(HEAT).map(|k| source.further(k, &centre, best)).collect();
+        if waiting.is_empty() {
+            break;
+        }
     }
     // Distant start values can end at a poor maximum.
     if let Some(fallback) = &starts.fallback
@@ -94,7 +128,7 @@ impl Race<'_> {
     }
 
     /// How many starts there should be in all, given what they have found so far.
-    fn wanted(&self) -> usize {
+    fn wanted(&self, least: usize) -> usize {
         let Some((best, _)) = &self.best else { return 0 };
         let mut weights = self
             .estimator
@@ -105,7 +139,12 @@ impl Race<'_> {
             .filter_map(|own| position(&own.weight));
         let has_twins =
             weights.any(|at| matches!(best.standings[at], Standing::Unidentified { .. }));
-        if has_twins || best.verdict.collapse.is_some() { 3 * HEAT } else { 0 }
+        if has_twins || best.verdict.collapse.is_some() {
+            return MOST_HEATS * HEAT;
+        }
+        let is_rival =
+            |own: &&End| own.is_maximum && own.loglike < best.loglike() - DISTINCT_HEIGHT;
+        least * (1 + self.ends.iter().filter(is_rival).count().min(1) * (MOST_HEATS - 1))
     }
 
     fn heat(&mut self, starts: &[Vec<f64>]) -> Result<()> {
@@ -117,7 +156,7 @@ impl Race<'_> {
             (searches.into_iter().flatten().map(runner).collect(), 0);
         self.n_starts += starts.len();
         while !running.is_empty() {
-            budget = (budget + ROUND.max(budget / 2)).min(MOST_PASSES);
+            budget = (budget + ROUND.max(budget / 4)).min(MOST_PASSES);
             each(objective, running.len(), |k| {
                 let Runner { search, pace, stop } =
                     &mut *running[k].lock().expect("no other task has it");
@@ -130,13 +169,22 @@ impl Race<'_> {
                 running.drain(..).map(|own| own.into_inner().expect("no task failed")).collect();
             runners.sort_by(|a, b| b.search.point.height.total_cmp(&a.search.point.height));
             for runner in runners {
-                let is_hopeful =
-                    runner.search.point.height + PATIENCE * runner.pace + SAME > self.bar();
+                if let Some(known) = self.ends.iter_mut().find(|own| own.attracts(&runner.search)) {
+                    known.n_starts += 1;
+                    self.n_passes += runner.search.problem.n_passes();
+                    continue;
+                }
+                let is_collapsed = components::collapse(estimator, &runner.search.point).is_some();
+                let is_hopeful = runner.search.point.height + PATIENCE * runner.pace + SAME
+                    > self.bar()
+                    && !(is_collapsed && self.bar().is_finite());
                 match runner.stop {
                     Stop::OutOfPasses if is_hopeful && budget < MOST_PASSES => {
                         running.push(Mutex::new(runner))
                     }
-                    stop => self.arrive(runner.search, stop == Stop::Close, is_hopeful)?,
+                    stop => {
+                        self.arrive(runner.search, stop == Stop::Close, is_hopeful, is_collapsed)?
+                    }
                 }
             }
         }
@@ -144,23 +192,35 @@ impl Race<'_> {
     }
 
     /// Notes where a search has ended. It only goes on to its verdict if that can be a new maximum.
-    fn arrive(&mut self, search: Search, is_close: bool, is_hopeful: bool) -> Result<()> {
-        let (estimator, loglike) = (self.estimator, search.point.height);
+    fn arrive(
+        &mut self, search: Search, is_close: bool, is_hopeful: bool, is_collapsed: bool,
+    ) -> Result<()> {
         let (params, counter) = (search.problem.params(&search.point), search.problem.clone());
-        let is_collapsed = components::collapse(estimator, &search.point).is_some();
-        let mut end = End { params, loglike, n_starts: 1, is_maximum: false, is_collapsed };
-        let mut found = None;
-        if (is_close || is_hopeful)
-            && self.twin(&end).is_none_or(|at| !self.ends[at].is_maximum && !is_collapsed)
-        {
-            let max_passes = if is_hopeful { MOST_PASSES } else { counter.n_passes() + ROUND };
-            let own = Estimate::finish(estimator, search, max_passes)?.labelled(max_passes)?;
-            (end.params, end.loglike) = (own.params(), own.loglike());
-            (end.is_maximum, end.is_collapsed) =
-                (own.verdict.outcome.is_maximum(), own.verdict.collapse.is_some());
-            found = Some(own);
+        let end = End {
+            params,
+            loglike: search.point.height,
+            n_starts: 1,
+            is_maximum: false,
+            is_collapsed,
+        };
+        let is_new = self.twin(&end).is_none_or(|at| !self.ends[at].is_maximum && !is_collapsed);
+        if is_new && (is_close || is_hopeful) {
+            let max_passes = if is_hopeful && !is_collapsed {
+                MOST_PASSES
+            } else {
+                counter.n_passes() + 2 * ROUND
+            };
+            let found =
+                Estimate::finish(self.estimator, search, max_passes)?.labelled(max_passes)?;
+            self.note(End::of(&found), Some(found));
+        } else {
+            self.note(end, None);
         }
         self.n_passes += counter.n_passes();
+        Ok(())
+    }
+
+    fn note(&mut self, end: End, found: Option<Estimate>) {
         let is_best = found.is_some()
             && self.best.as_ref().is_none_or(|(_, at)| end.merit() > self.ends[*at].merit());
         let at = self.twin(&end).unwrap_or(self.ends.len());
@@ -172,7 +232,6 @@ impl Race<'_> {
         if is_best {
             self.best = found.map(|own| (own, at));
         }
-        Ok(())
     }
 
     fn twin(&self, end: &End) -> Option<usize> {

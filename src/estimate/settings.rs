@@ -35,10 +35,13 @@ pub const MATTERS: f64 = 0.05;
 pub const COLLAPSE_PULL: f64 = 0.5;
 /// In the direction of a split, this share of the variance lies between the components.
 pub const BETWEEN: f64 = 0.6;
+/// So many measurements are tried as the carrier of a split, with this share of their sd.
+pub const MOST_CARRIERS: usize = 4;
+pub const CARRIED_NOISE: f64 = 0.2;
 /// This many splits for each component are screened on the first periods of some individuals.
-pub const SPLITS_PER_COMPONENT: usize = 4;
+pub const SPLITS_PER_COMPONENT: usize = 3;
 pub const MOST_SCREENED: usize = 4000;
-pub const SCREENING_PASSES: usize = 60;
+pub const SCREENING_PASSES: usize = 40;
 /// Screening sees a part of the data, so a split this far behind may still lead in the end.
 pub const CLOSE: f64 = 6.0;
 /// Splits whose means are further apart, in the factors' sds, can lead to different maxima.
@@ -46,12 +49,23 @@ pub const DISTINCT: f64 = 0.1;
 
 // The race.
 
-/// Starts run side by side in heats of this many.
+/// Starts run side by side in heats of this many. By default there is one, or [`MOST_HEATS`] if it
+/// finds several maxima.
 pub const HEAT: usize = 4;
-/// The passes of a heat's first round. Each later one adds half of those so far.
-pub const ROUND: usize = 12;
+pub const MOST_HEATS: usize = 3;
+/// Only a maximum this far below the best counts as another one there.
+pub const DISTINCT_HEIGHT: f64 = 0.5;
+/// The sds of the logarithms of the factors by which further starts scatter sds and curved terms.
+pub const SD_SCATTER: f64 = 0.3;
+pub const CURVE_SCATTER: f64 = 1.2;
+/// Starts at the best maximum so far scatter by this share of that.
+pub const NEARBY: f64 = 0.3;
+/// The passes of a heat's first round. Each later one adds a quarter of those so far.
+pub const ROUND: usize = 8;
+/// A start has joined a known maximum if it is at most this far below, and heads straight for it.
+pub const JOINING: f64 = 3.0;
 /// A start is dropped if this many rounds like its last would leave it behind.
-pub const PATIENCE: f64 = 3.0;
+pub const PATIENCE: f64 = 4.0;
 /// The distance at which a start has arrived, and in screening, in standard errors.
 pub const ROUGH_AIM: f64 = 0.02;
 pub const SCREENING_AIM: f64 = 0.3;

@@ -1,15 +1,18 @@
 //! Where searches start.
+//!
+//! A mixture's maxima differ in how the components are split, and in which measurement carries the
+//! split. Those of a transition such as a CES function differ in its exponent and its shares.
 
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use super::components;
 use super::estimator::{Estimator, Random};
+use super::screening::Screen;
 use super::settings::*;
-use super::structure::position;
+use super::structure::{position, value_in};
 use crate::error::Result;
-use crate::filter::model::{Measurement, Value};
-use crate::optim::{Point, Problem, Search, each};
+use crate::filter::model::Measurement;
 
 /// What the caller knows about where to start.
 #[derive(Clone, Debug)]
@@ -28,11 +31,52 @@ pub struct Source<'a> {
     estimator: &'a Estimator,
     starts: &'a Starts,
     random: Random,
+    carriers: Vec<&'a Measurement>,
+}
+
+/// The first measurements of the factors, ordered by how little is lost if the factor is taken for
+/// that measurement alone: by the signal shares of its other ones.
+fn carriers<'a>(estimator: &'a Estimator, params: &[f64]) -> Vec<&'a Measurement> {
+    let structure = &estimator.structure;
+    let early =
+        structure.model.measurements().zip(&estimator.summary.sds).take(structure.n_early());
+    let own: Vec<_> =
+        early.filter(|(own, _)| own.loadings.len() == 1 && !own.is_anchoring).collect();
+    let signal = |(own, sd): &(&Measurement, &f64)| {
+        (1.0 - (value_in(params, &own.sd) / *sd).powi(2)).max(0.0)
+    };
+    let loss = |one: &(&Measurement, &f64)| {
+        own.iter()
+            .filter(|other| other.0.loadings[0].0 == one.0.loadings[0].0)
+            .map(signal)
+            .sum::<f64>()
+            - signal(one)
+    };
+    let mut sorted = own.clone();
+    sorted.sort_by(|a, b| loss(a).total_cmp(&loss(b)));
+    sorted.into_iter().map(|own| own.0).take(MOST_CARRIERS).collect()
 }
 
 impl<'a> Source<'a> {
     pub fn new(estimator: &'a Estimator, starts: &'a Starts) -> Self {
-        Self { estimator, starts, random: Random::seed_from_u64(starts.seed) }
+        Self {
+            estimator,
+            starts,
+            random: Random::seed_from_u64(starts.seed),
+            carriers: carriers(estimator, &starts.first),
+        }
+    }
+
+    /// New components. With a `carrier`, its factor is nearly that measurement, and splits them.
+    fn split(&mut self, params: &[f64], carrier: Option<usize>) -> Vec<f64> {
+        let carrier = carrier.and_then(|k| self.carriers.get(k.checked_rem(self.carriers.len())?));
+        let factor = carrier.map(|own| own.loadings[0].0);
+        let mut params =
+            components::split(&self.estimator.structure.model, params, factor, &mut self.random);
+        if let Some(at) = carrier.and_then(|own| position(&own.sd)) {
+            params[at] *= CARRIED_NOISE;
+        }
+        params
     }
 
     /// The most promising starts, the best first. All values that the user gave are kept.
@@ -41,139 +85,76 @@ impl<'a> Source<'a> {
         if model.components.len() == 1 || !components::positions(model).any(|at| is_open[at]) {
             return Ok(vec![first.clone()]);
         }
-        let mut split = || {
-            let all = components::split(model, first, &mut self.random)
-                .into_iter()
-                .zip(first)
-                .zip(is_open);
-            all.map(|((new, &old), &is_open)| if is_open { new } else { old }).collect::<Vec<_>>()
-        };
-        let splits: Vec<_> =
-            (0..SPLITS_PER_COMPONENT * model.components.len()).map(|_| split()).collect();
-        let early = self.early()?;
-        // The first periods alone can favour loadings and sds that the later ones refute. So those
-        // stay as they are, unless they favour others strongly.
-        let found = self.screened(&early, &splits, |own| own.controls.iter().take(1).collect())?;
-        let freer = self.screened(&early, &splits, |own| {
-            own.controls
-                .iter()
-                .take(1)
-                .chain(own.loadings.iter().map(|own| &own.1))
-                .chain([&own.sd])
-                .collect()
-        })?;
-        let Some(best) = found.first() else { return Ok(splits[..1].to_vec()) };
-        let close: Vec<_> = found
-            .iter()
-            .filter(|own| own.height > best.height - CLOSE)
-            .map(|own| early.params(own))
-            .collect();
-        let mut chosen = close[..1].to_vec();
-        while chosen.len() + 1 < HEAT {
-            let novelty = |own: &[f64]| {
-                chosen
-                    .iter()
-                    .map(|other| components::distance(model, own, other))
-                    .fold(f64::INFINITY, f64::min)
+        let count = SPLITS_PER_COMPONENT * model.components.len();
+        let [plain, carried] = [false, true].map(|is_carried| {
+            let split = |k| {
+                let all =
+                    self.split(first, is_carried.then_some(k)).into_iter().zip(first).zip(is_open);
+                all.map(|((new, &old), &is_open)| if is_open { new } else { old }).collect()
             };
-            let other = close
-                .iter()
-                .max_by(|a, b| novelty(a).total_cmp(&novelty(b)))
-                .filter(|own| novelty(own) > DISTINCT);
-            let Some(other) = other else { break };
-            chosen.push(other.clone());
+            (0..count).map(split).collect::<Vec<Vec<_>>>()
+        });
+        Screen::new(self.estimator)?.choose(&plain, &carried)
+    }
+
+    /// The start with this number, given the first one and the best maximum so far.
+    pub fn further(&mut self, number: usize, first: &[f64], best: &[f64]) -> Vec<f64> {
+        let model = &self.estimator.structure.model;
+        if model.components.len() == 1 {
+            return self.scattered(first, 1.0);
         }
-        let is_strong =
-            |own: &&Point| own.height > best.height + CLOSE + (own.z.len() - best.z.len()) as f64;
-        chosen.extend(freer.first().filter(is_strong).map(|own| early.params(own)));
-        // A component without weight could never come back.
-        for params in &mut chosen {
-            for at in model.components.iter().filter_map(|own| position(&own.weight)) {
-                params[at] = 0.98 * params[at] + 0.02 / model.components.len() as f64;
+        match number % HEAT {
+            // The best components without their carrier, and their measurements with new components.
+            0 => {
+                let mut params = self.scattered(best, NEARBY);
+                model
+                    .measurements()
+                    .filter_map(|own| position(&own.sd))
+                    .for_each(|at| params[at] = params[at].max(self.starts.first[at]));
+                params
+            }
+            1 => {
+                let params = self.scattered(best, NEARBY);
+                self.split(&params, None)
+            }
+            _ => {
+                let (params, carrier) =
+                    (self.scattered(first, 1.0), self.random.random_range(0..2 * MOST_CARRIERS));
+                self.split(&params, Some(carrier).filter(|&k| k < MOST_CARRIERS))
             }
         }
-        Ok(chosen)
     }
 
-    /// The number of measurements up to the period in which the last factor is first measured.
-    fn n_early(&self) -> usize {
-        let (model, mut count) = (&self.estimator.structure.model, 0);
-        let mut is_measured = vec![false; model.sizes().n_latent];
-        let mut n_early = 0;
-        for period in &model.periods {
-            count += period.measurements.len();
-            for (j, _) in period.measurements.iter().flat_map(|own| &own.loadings) {
-                n_early =
-                    if std::mem::replace(&mut is_measured[*j], true) { n_early } else { count };
-            }
-        }
-        n_early
-    }
-
-    /// The problem on those measurements of some individuals.
-    fn early(&self) -> Result<Problem> {
-        let (n_rows, n_early) = (self.estimator.problem.weights.len(), self.n_early());
-        let count = n_rows.min(MOST_SCREENED);
-        let rows: Vec<_> = (0..count).map(|k| k * n_rows / count).collect();
-        self.estimator.altered(&rows, |k, value| if k < n_early { value } else { f64::NAN })
-    }
-
-    /// The ends of short searches, the highest first. They move the components, and what `moves` picks
-    /// of each early measurement.
-    fn screened(
-        &self, early: &Problem, starts: &[Vec<f64>], moves: fn(&Measurement) -> Vec<&Value>,
-    ) -> Result<Vec<Point>> {
-        let (model, region) = (&self.estimator.structure.model, &early.region);
-        let measurements =
-            model.measurements().take(self.n_early()).filter(|own| !own.is_anchoring);
-        let mut is_free = vec![false; region.lower.len()];
-        for at in
-            measurements.flat_map(moves).filter_map(position).chain(components::positions(model))
-        {
-            is_free[region.variable_of[at]] = true;
-        }
-        for equation in &region.equations {
-            let is_moved = equation.terms.keys().any(|&at| is_free[at]);
-            equation.terms.keys().for_each(|&at| is_free[at] |= is_moved);
-        }
-        let held: std::sync::Arc<[_]> = (0..is_free.len()).filter(|&at| !is_free[at]).collect();
-        let ends = each(&*early.objective, starts.len(), |k| {
-            let problem =
-                Problem { held: held.clone(), passes: Default::default(), ..early.clone() };
-            let Some(point) = Some(problem.start(&starts[k])?).filter(Point::is_finite) else {
-                return Ok(None);
-            };
-            let mut search = Search::new(problem, point, None)?;
-            search.climb(SCREENING_AIM, SCREENING_PASSES)?;
-            Ok(Some(search.point))
-        })?;
-        let mut ends: Vec<_> = ends.into_iter().flatten().collect();
-        ends.sort_by(|a, b| b.height.total_cmp(&a.height));
-        Ok(ends)
-    }
-
-    /// Another start near `centre`. Factors, unlike sums, leave it independent of the units.
-    pub fn scattered(&mut self, centre: &[f64]) -> Vec<f64> {
-        let (model, mut params) = (&self.estimator.structure.model, centre.to_vec());
-        let mut normal = || self.random.sample::<f64, _>(StandardNormal);
+    /// Factors, unlike sums, leave a start independent of the units.
+    fn scattered(&mut self, centre: &[f64], width: f64) -> Vec<f64> {
+        let (Estimator { structure, problem, .. }, random) = (self.estimator, &mut self.random);
+        let (model, region, mut params) = (&structure.model, &problem.region, centre.to_vec());
+        // Parameters that are equal get the same draws.
+        let draws: Vec<[f64; 2]> =
+            (0..params.len()).map(|_| [(); 2].map(|()| random.sample(StandardNormal))).collect();
+        let draws = |at: usize| draws[region.variable_of[at]].map(|own| width * own);
         let sds = model
             .measurements()
             .map(|own| &own.sd)
             .chain(model.steps.iter().flat_map(|own| &own.shock_sds));
-        sds.filter_map(position).for_each(|at| params[at] *= (0.3 * normal()).exp());
-        let curved = model.steps.iter().flat_map(|step| {
-            self.estimator.structure.terms.curved.iter().map(|&k| &step.coefficients[k])
-        });
-        curved.filter_map(position).for_each(|at| params[at] *= 1.0 + 0.7 * normal());
-        if model.components.len() > 1 {
-            components::split(model, &params, &mut self.random)
-        } else {
-            params
+        sds.filter_map(position).for_each(|at| params[at] *= (SD_SCATTER * draws(at)[0]).exp());
+        for at in structure.curved() {
+            let [size, side] = draws(at);
+            let flips = region.lower[region.variable_of[at]] < 0.0 && side > 0.5;
+            params[at] *= (CURVE_SCATTER * size).exp() * if flips { -1.0 } else { 1.0 };
         }
+        params
     }
 }
 
 impl Starts {
+    /// Whether the user has left open what the maxima differ in.
+    pub(super) fn leave_a_choice(&self, estimator: &Estimator) -> bool {
+        let model = &estimator.structure.model;
+        let mixture = components::positions(model).filter(|_| model.components.len() > 1);
+        mixture.chain(estimator.structure.curved()).any(|at| self.is_open[at])
+    }
+
     /// The most promising start, moved to meet the constraints.
     pub fn best(&self, estimator: &Estimator) -> Result<Vec<f64>> {
         let (model, mut start) =

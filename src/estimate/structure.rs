@@ -75,6 +75,28 @@ impl Structure {
         Self { model, families, terms: Terms::of(outline), periods, is_sd, is_limited }
     }
 
+    /// The number of measurements up to the period in which the last factor is first measured.
+    pub fn n_early(&self) -> usize {
+        let (mut is_measured, mut count, mut n_early) =
+            (vec![false; self.model.sizes().n_latent], 0, 0);
+        for period in &self.model.periods {
+            count += period.measurements.len();
+            for (j, _) in period.measurements.iter().flat_map(|own| &own.loadings) {
+                n_early =
+                    if std::mem::replace(&mut is_measured[*j], true) { n_early } else { count };
+            }
+        }
+        n_early
+    }
+
+    /// The parameters in which a transition is not linear.
+    pub fn curved(&self) -> impl Iterator<Item = usize> {
+        let steps = self.model.steps.iter();
+        steps.flat_map(|step| {
+            self.terms.curved.iter().filter_map(|&k| position(&step.coefficients[k]))
+        })
+    }
+
     /// Whether the likelihood is free of kinks and jumps.
     pub fn is_smooth(&self) -> bool {
         self.terms.is_smooth && self.model.clipping.is_distant()

@@ -78,11 +78,7 @@ impl Verdict {
             (Outcome::OutOfPasses, None)
         };
         let collapse = components::collapse(estimator, &point);
-        let outcome = if collapse.is_some() && outcome != Outcome::OutOfPasses {
-            Outcome::Collapsed
-        } else {
-            outcome
-        };
+        let outcome = if collapse.is_some() { Outcome::Collapsed } else { outcome };
         Ok(Self { point, outcome, collapse, higher, known })
     }
 

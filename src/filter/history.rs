@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::schedule::{Place, Schedule};
 use super::sweep::{Direction, Sweep};
+use super::watch::Watch;
 use super::{Data, Prepared};
 use crate::batch::{Kernel, Signature};
 use crate::kalman::mixture::Summary;
@@ -89,6 +90,7 @@ impl History {
             (&*self.prepared, self.prepared.sizes);
         sweep.scan(prepared, data, None);
         for component in 0..n_mixtures {
+            let mut watch = Watch::new(prepared, &sweep.likelihood, component);
             for period in 0..prepared.model.periods.len() {
                 let (earlier, rest) =
                     sweep.beliefs.split_at_mut(self.entries(Place { component, period }).start);
@@ -97,6 +99,7 @@ impl History {
                     let at = Place { component, period };
                     let origin = data.origin(prepared, period, &earlier[self.entries(at)]);
                     sweep.predicts.forward(at, origin, BeliefMut::split(n, belief));
+                    watch.catch(&self.schedule, period, &sweep.updates, belief);
                 } else {
                     belief.copy_from_slice(&sweep.starts[component].belief);
                 }

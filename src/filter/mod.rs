@@ -11,6 +11,7 @@ mod predicts;
 mod schedule;
 mod sweep;
 mod updates;
+mod watch;
 
 use std::sync::Arc;
 

@@ -34,6 +34,7 @@ pub struct Schedule {
     pub equations: Vec<Value>,
     pub runs: Vec<Run>,
     periods: Vec<Range<usize>>,
+    ends: Vec<usize>,
     pub trail_length: usize,
     pub n: usize,
 }
@@ -74,6 +75,14 @@ impl Schedule {
             families: families.to_vec(),
             runs,
             periods,
+            ends: model
+                .periods
+                .iter()
+                .scan(0, |end, own| {
+                    *end += own.measurements.len();
+                    Some(*end)
+                })
+                .collect(),
             trail_length: trail,
             n,
         }
@@ -81,6 +90,10 @@ impl Schedule {
 
     pub fn n_updates(&self) -> usize {
         self.measurements.len()
+    }
+
+    pub fn n_updates_through(&self, period: usize) -> usize {
+        self.ends[period]
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use super::params::{Bars, read, read_all};
 use super::predicts::Predicts;
 use super::schedule::{Place, Schedule};
 use super::updates::{Measured, Updates};
+use super::watch::Watch;
 use super::{Data, Prepared};
 use crate::batch::Visit;
 use crate::kalman::likelihood::Likelihood;
@@ -80,6 +81,8 @@ pub struct Sweep<T: Real> {
     pub(super) present: Vec<T::Mask>,
     /// For each period, whether the individual is measured in it or later.
     pub(super) is_active: Vec<T::Mask>,
+    /// For each component and period, whether its belief there is the prediction from the one before.
+    is_predicted: Vec<T::Mask>,
     bar: BeliefBar<T>,
     start_bar: StackBar<T>,
     bars: Bars<T>,
@@ -101,6 +104,7 @@ impl<T: Real> Sweep<T> {
             beliefs: filled(zero, n_mixtures * model.periods.len() * n * (n + 1)),
             present: filled(zero.less(zero), n_updates),
             is_active: filled(zero.less(zero), model.periods.len()),
+            is_predicted: filled(zero.less(zero), n_mixtures * model.periods.len()),
             bar: BeliefBar::new(zero, n),
             start_bar: StackBar::new(zero, n, n),
             bars: Bars(filled(zero, if adjoint { model.n_params } else { 0 })),
@@ -152,6 +156,7 @@ impl<T: Real> Sweep<T> {
             let mut beliefs = beliefs.chunks_mut(n * (n + 1)).take(reach.n_periods);
             let mut current = beliefs.next().expect("there is a first period");
             current.copy_from_slice(&self.starts[component].belief);
+            let mut watch = Watch::new(prepared, &self.likelihood, component);
             for period in 0.. {
                 let (runs, measured) =
                     (schedule.runs_of(period), data.measured(prepared, &self.present, period));
@@ -169,6 +174,9 @@ impl<T: Real> Sweep<T> {
                     origin,
                     BeliefMut::split(n, next),
                 );
+                let has_escaped = watch.catch(schedule, period, &self.updates, next);
+                self.is_predicted[component * prepared.model.periods.len() + period + 1] =
+                    self.is_active[period + 1] & !has_escaped;
                 // Left to run on, a belief that is never measured again could become NaN.
                 if T::any(!self.is_active[period + 1]) {
                     for (new, &old) in next.iter_mut().zip(&*current) {
@@ -185,7 +193,9 @@ impl<T: Real> Sweep<T> {
     #[inline(always)]
     pub fn backward(&mut self, prepared: &Prepared, data: Data<&[T]>, reach: Reach, weight: T) {
         let (n, zero) = (prepared.sizes.n_latent, weight.constant(0.0));
-        let Self { starts, updates, predicts, likelihood, beliefs, bar, bars, .. } = self;
+        let Self {
+            starts, updates, predicts, likelihood, beliefs, is_predicted, bar, bars, ..
+        } = self;
         likelihood.backward(weight);
         for (component, beliefs) in
             beliefs.chunks(prepared.model.periods.len() * n * (n + 1)).enumerate()
@@ -195,8 +205,10 @@ impl<T: Real> Sweep<T> {
             for period in (0..reach.n_periods).rev() {
                 let (at, belief) = (Place { component, period }, &beliefs[period * n * (n + 1)..]);
                 if period + 1 < reach.n_periods {
-                    let (origin, is_active) =
-                        (data.origin(prepared, period, belief), self.is_active[period + 1]);
+                    let (origin, is_active) = (
+                        data.origin(prepared, period, belief),
+                        is_predicted[component * prepared.model.periods.len() + period + 1],
+                    );
                     predicts.backward(prepared, at, origin, is_active, bar, bars);
                 }
                 zero.begin_stretch();

@@ -26,7 +26,7 @@ const PRECISION_RANGE: f64 = 1e25;
 impl<T: Real> Residual<T> {
     /// `e² / S`.
     #[inline(always)]
-    fn square(self) -> T {
+    pub fn square(self) -> T {
         self.value * self.precision * self.value
     }
 

@@ -31,6 +31,12 @@ pub struct Iteration {
     pub time: Instant,
 }
 
+impl Iteration {
+    pub fn at(problem: &Problem, point: &Point) -> Self {
+        Self { params: problem.params(point), height: point.height, time: Instant::now() }
+    }
+}
+
 pub struct Search {
     pub problem: Problem,
     pub point: Point,
@@ -82,8 +88,7 @@ impl Search {
     }
 
     fn arrive(&mut self, point: Point) {
-        let (params, time) = (self.problem.params(&point), Instant::now());
-        self.trace.push(Iteration { params, height: point.height, time });
+        self.trace.push(Iteration::at(&self.problem, &point));
         self.point = point;
     }
 
@@ -176,13 +181,17 @@ impl Search {
     /// Straight steps crawl along a curved ridge. This goes as far again as it has come from `then`,
     /// and climbs back onto the ridge. Returns whether that gained enough for another leap.
     fn leap(&mut self, then: &Point) -> Result<bool> {
-        let change = |(j, (&now, &then)): (usize, (&f64, &f64))| match now * then > 0.0
-            && self.metric.keeps_sign(&self.point, j)
-        {
-            true => now * (now / then - 1.0),
-            false => now - then,
+        let (now, size) = (&self.point.z, then.z.len());
+        let growth = |j: usize| {
+            Some((now[j] / then.z[j]).ln())
+                .filter(|own| own.is_finite() && self.metric.keeps_sign(&self.point, j))
         };
-        let step: Vec<_> = self.point.z.iter().zip(&then.z).enumerate().map(change).collect();
+        let length =
+            LONGEST_LEAP.ln() / (0..size).filter_map(growth).fold(LONGEST_LEAP.ln(), f64::max);
+        let change = |j: usize| {
+            growth(j).map_or(length * (now[j] - then.z[j]), |own| now[j] * (length * own).exp_m1())
+        };
+        let step: Vec<_> = (0..size).map(change).collect();
         let (point, _) = self.problem.trial(&self.point, &step, 1.0)?;
         if !point.is_finite() {
             return Ok(false);

@@ -49,6 +49,8 @@ pub const MOST_FAILURES: usize = 3;
 /// less than [`SLOW_GAIN`] even then.
 pub const WINDOW: usize = 20;
 pub const SLOW_GAIN: f64 = 0.5;
+/// A leap multiplies no coordinate by more, so that a ridge is recognised before it is flat.
+pub const LONGEST_LEAP: f64 = 3.0;
 /// The passes in which a leap must get back onto its ridge.
 pub const LEAP_PASSES: usize = 4;
 

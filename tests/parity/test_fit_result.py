@@ -197,7 +197,7 @@ BAD_ARGUMENTS = [
     ({"progress": "yes"}, TypeError, "`progress`"),
     ({"constraints": NONLINEAR}, TypeError, "`constraints`"),
     ({"start_params": [1.0]}, TypeError, "`start_params`"),
-    ({"fixed_params": {SLOPE: 1.0}}, TypeError, "`fixed_params`"),
+    ({"fixed_params": {"slope": 1.0}}, TypeError, "`fixed_params`"),
     ({"chs_options": {}}, TypeError, "`chs_options`"),
     (
         {"chs_options": CHSEstimationOptions(estimate_ml_options={"design_info": None})},

@@ -22,7 +22,9 @@ def _assert_same(result, expected, units):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_shifts_and_units(seed):
     rng = np.random.default_rng(seed)
-    functions = rng.choice(["linear", "translog", "linear_and_squares"], rng.integers(1, 3))
+    functions = rng.choice(
+        ["linear", "linear", "translog", "linear_and_squares"], rng.integers(1, 3)
+    )
     design = Design(
         600,
         tuple(functions.tolist()),
@@ -36,7 +38,9 @@ def test_random_shifts_and_units(seed):
     scales = {name: 10 ** rng.uniform(-1.5, 3) for name in data}
     moved = data.copy()
     for name in data:
-        digits = 8 if name in design.controls else 5
+        # A control's origin moves the factors' means, and a float cannot hold the constant of a
+        # quadratic about a mean of more than 1e5 sds.
+        digits = 5 if name not in design.controls else 8 if set(functions) == {"linear"} else 6
         shift = rng.choice([-1, 1]) * 10 ** rng.uniform(digits - 2, digits) * data[name].std()
         moved[name] = (data[name] + shift) * scales[name]
     # A factor has the unit of its first measurement.

@@ -96,6 +96,13 @@ def locate(index: pd.Index, is_measured: Sequence[bool]) -> Layout:
     rows = _table(id_of_code[id_codes], period_of_code[period_codes], positions, n_periods)
 
     ids = ids.rename(index.names[0])
+    if len(used_periods) > n_periods >= np.bincount(id_codes).max():
+        raise ValueError(
+            f"`data` has {len(used_periods)} period labels, and the model {n_periods} periods. No "
+            "individual has more rows than that, so the labels are not the model's periods, as with "
+            "cohorts that are labelled by the year of the survey. Label each row with the "
+            "individual's own period, or drop the rows that the model should not read."
+        )
     if np.array_equal(rows, _as_skillmodels_reads(index, n_periods)):
         return Layout(ids, periods, rows, ())
     labels = listed(["(no rows)" if label is None else label for label in periods])

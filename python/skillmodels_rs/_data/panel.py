@@ -64,8 +64,10 @@ class Panel:
             column = columns[name][self.period_of[t]]
             np.fmax(column, measured, out=column)
         for name, table in covariates.items():
-            # skillmodels asks for controls even in a wave without measurements.
-            columns[name][:] = np.where(np.isnan(table).all(axis=1, keepdims=True), 0, table)
+            # skillmodels asks for controls in a wave without measurements, and for all observed
+            # factors, also where the filter reads none.
+            is_unread = np.isnan(table).all(axis=1, keepdims=True) | (name in self.observed_factors)
+            columns[name][:] = np.where(np.isnan(table) & is_unread, 0, table)
         index = pd.MultiIndex.from_product(map(range, self.rows.shape), names=["id", "period"])
         return pd.DataFrame(values.reshape(len(names), -1).T, index, list(names), copy=False)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 from skillmodels_rs._warnings import listed
 
 _NUMBER = re.compile(r"((?:^-)?\d+(?:\.\d+)?)")
+_MINUS = re.compile(r"(\b[tT]\s*|[\W_])[-−]\s*$")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].+)?)?")
 
 
@@ -25,10 +27,15 @@ def _numbers_in(labels: list[str]) -> list[Decimal] | None:
         return None
     varying = [k for k in range(1, len(pieces[0]), 2) if len({piece[k] for piece in pieces}) > 1]
     k = varying[0] if varying else 1
-    # "wave-2" follows "wave-1", but "t-2" may well precede "t-1".
-    if len(varying) > 1 or pieces[0][k - 1].replace(" ", "").lower() == "t-":
+    # "wave-2" follows "wave-1", but "t-2" and "wave -2" may well precede their "-1".
+    if len(varying) > 1 or _MINUS.search(pieces[0][k - 1]):
         return None
     numbers = [Decimal(piece[k]) for piece in pieces]
+    # "w98" may precede "w00", if they are years.
+    if 0 <= min(numbers) <= max(numbers) < 100 and any(
+        b - a > 50 for a, b in pairwise(sorted(numbers))
+    ):
+        return None
     # "v1.10" precedes "v1.9" as a decimal, and follows it as a version.
     as_versions = [tuple(map(int, piece[k].split("."))) for piece in pieces]
     are_plain_numbers = labels == [f"{number.normalize():f}" for number in numbers]
@@ -93,6 +100,12 @@ def place(used: pd.Index, level: pd.Index, is_measured: Sequence[bool]) -> tuple
         raise ValueError(
             f"The period labels of `data` have no clear order: {listed(list(map(repr, used)))}. "
             "Use numbers, dates or an ordered categorical, as in "
+            "`pd.Categorical(column, categories=[first, second, ...], ordered=True)`."
+        )
+    if isinstance(used, pd.CategoricalIndex) and labels != (own := list(used.sort_values())):
+        raise ValueError(
+            f"The period labels of `data` have two orders: their categories run {listed(own)}, and "
+            f"their values {listed(labels)}. Make them an ordered categorical, as in "
             "`pd.Categorical(column, categories=[first, second, ...], ordered=True)`."
         )
     if len(labels) >= n_periods:

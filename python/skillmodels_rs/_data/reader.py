@@ -63,13 +63,23 @@ def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
     if absent := [x for x in dict.fromkeys([*by_column, *controls, *observed]) if x not in frame]:
         raise ValueError(f"The model uses variables that are missing from `data`: {absent}.")
     rows, measurements = found.rows.T.copy(), np.empty((len(updates), len(found.ids)))
+    is_unread = np.ones(len(frame) + 1, bool)
+    is_unread[rows] = False
+    unread, lost = np.flatnonzero(is_unread[:-1]), set()
     for name, places in by_column.items():
         column = _numbers(frame, name)
         column[np.isinf(column)] = np.nan
+        lost.update(unread[~np.isnan(column[unread])].tolist())
         targets, periods = map(list, zip(*places, strict=True))
         for start in range(0, len(found.ids), _BLOCK):
             block = slice(start, start + _BLOCK)
             measurements[targets, block] = column.take(rows[periods, block])
+    if lost:
+        warn(
+            f"The model ends with the period {found.periods[-1]}, so {len(lost)} later rows of "
+            "`data` that have measurements are not read.",
+            UserWarning,
+        )
     return Panel(
         *found,
         index=frame.index.copy(deep=True),
@@ -93,11 +103,14 @@ def _unusable_variables(panel: Panel, is_measured: Mask) -> Iterator[str]:
         for period in np.flatnonzero(np.isnan(table).all(axis=1) & needs_controls).tolist():
             where = panel.name_of_period(period)
             yield f"The control {name!r} is missing for everyone in {where}. Fill it in."
+    is_read = panel.by_period(is_followed(is_measured))
     for name, table in panel.observed_factors.items():
-        if len(gaps := np.argwhere(np.isnan(table))):
+        if len(gaps := np.argwhere(np.isnan(table) & is_read)):
             yield (
-                f"The observed factor {name!r} has missing values in {len(gaps)} rows, first in "
-                f"{panel.name_of_row(*gaps[0])}. It needs one for every individual and period."
+                f"The observed factor {name!r} is missing in {len(gaps)} rows that a later "
+                f"measurement follows, first in {panel.name_of_row(*gaps[0])}. Fill it in and add "
+                "a dummy for the gaps. Or, if it is continuous, make it a latent factor, measured "
+                "once if it never changes."
             )
 
 

@@ -17,6 +17,8 @@ Positions = NDArray[np.intp]
 # The positions of the fixed numbers, which follow the parameters.
 FIXED = 1.0, 0.0
 ONE, ZERO = -2, -1
+# The key of coefficients that are no parameters, and switch transitions off.
+SWITCHES = "__switches__"
 
 
 class Data(NamedTuple):
@@ -61,6 +63,9 @@ class Model:
     sigma_scaling_factor: float
     sigma_weights: NDArray[np.float64]
     clipping: Mapping[str, Mapping[str, float] | None]
+    own_coefficients: Mapping[str, Positions]
+    """A transition that is switched off must stay finite, so in `coefficients` it reads those of the
+    half-period in which it acts. Here it has its own."""
 
     @property
     def n_periods(self) -> int:

@@ -66,8 +66,8 @@ class Verdict:
     def having(self, status: str) -> pd.MultiIndex:
         return self.index[self.status == status]
 
-    def caveats(self) -> list[str]:
-        """Why some parameters have no standard error."""
+    def caveats(self, advice: str) -> list[str]:
+        """Why some parameters have no standard error. The `advice` is for unidentified ones."""
         found, groups = [], np.array(self.estimate.groups, float)
         if len(labels := np.unique(groups[self.status == "unidentified"])):
             lines = [listed(self.index[groups == own], 40) for own in labels[:_MOST_GROUPS]]
@@ -75,7 +75,7 @@ class Verdict:
             found.append(
                 "Some parameters are not identified, so their estimates are arbitrary and their "
                 "standard errors NaN. Those in one line can move together without changing the "
-                "likelihood:\n  " + "\n  ".join(lines)
+                "likelihood:\n  " + "\n  ".join(lines) + advice
             )
         if len(diverging := self.having("diverges")):
             is_technology = diverging.isin(["transition", "kappa", "investment_eq"], level=0)

@@ -133,13 +133,22 @@ def _sides(constraint: Any) -> tuple[Any, Any]:
     return -np.inf if lower is None else lower, np.inf if upper is None else upper
 
 
+def _eigenvalues(constraint: Any, at: Positions, params: Vector) -> list[Linear]:
+    """No eigenvalue is negative: `vᵀ M v ≥ 0` for each eigenvector v of the matrix M."""
+    size, has_sds = int(np.sqrt(2 * len(at))), isinstance(constraint, om.FlatSDCorrConstraint)
+    sds, entries = np.split(at, [size * has_sds])
+    (i, j), matrix = np.tril_indices(size, -has_sds), np.eye(size)
+    matrix[i, j] = params[entries]
+    return [Linear(own[None], np.ones(1), 0, np.inf) for own in sds] + [
+        Linear(entries, v[i] * v[j] * (2 - (i == j)), -1.0 * has_sds, np.inf)
+        for v in np.linalg.eigh(matrix)[1].T
+    ]
+
+
 def with_tangents(
     restrictions: Restrictions, others: Sequence[Any], locate: Locator, params: Vector
 ) -> Restrictions:
-    """Adds the tangents of the nonlinear constraints at `params`.
-
-    The constraints on covariance matrices leave an open set, which needs no restriction.
-    """
+    """Adds the tangents of the nonlinear constraints at `params`."""
     linear = list(restrictions.linear)
     for constraint in others:
         if isinstance(constraint, om.NonlinearConstraint):
@@ -156,4 +165,6 @@ def with_tangents(
             shift = slopes @ params[at] - function(params[at])
             lower, upper = (side + shift for side in _sides(constraint))
             linear += [Linear(at, *row) for row in zip(slopes, lower, upper, strict=True)]
+        elif isinstance(constraint, om.FlatCovConstraint | om.FlatSDCorrConstraint):
+            linear += _eigenvalues(constraint, locate(constraint.selector), params)
     return replace(restrictions, linear=linear)

@@ -8,7 +8,7 @@ from skillmodels.common import identification
 
 from skillmodels_rs._fit import progress, search
 from skillmodels_rs._result import for_estimagic
-from skillmodels_rs._skillmodels import inputs, other_optimizers
+from skillmodels_rs._skillmodels import control_function, inputs, other_optimizers
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._skillmodels.task import Task
 from skillmodels_rs._warnings import FitWarning, warn
@@ -55,7 +55,8 @@ def maximize(
         else:
             estimator, starts = likelihood.estimator(task.restrictions), task.starts(n_starts, seed)
             found = search.maximize(estimator, starts, likelihood.index, report)
-    for message in [found.message] * (not found.success) + found.verdict.caveats():
+    advice = control_function.advice(found.verdict.having("unidentified"))
+    for message in [found.message] * (not found.success) + found.verdict.caveats(advice):
         warn(message, FitWarning)
     return found, result
 

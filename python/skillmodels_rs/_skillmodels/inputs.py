@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 from skillmodels import CHSEstimationOptions, ModelSpec
-from skillmodels.common.constraints import get_constraints
+from skillmodels.common.constraints import add_bounds, get_constraints
 
 from skillmodels_rs import _arguments, _dispatch
 from skillmodels_rs._filter import reports
@@ -20,7 +20,9 @@ from skillmodels_rs._fit import progress
 from skillmodels_rs._skillmodels import (
     ADVICE,
     TESTED_VERSIONS,
+    amendments,
     families,
+    given,
     known,
     original,
     predict,
@@ -90,9 +92,11 @@ def checked_likelihood(
     options: CHSEstimationOptions | None,
     mesh: Mesh | None = None,
     weights: Any = None,
+    *,
+    acts_once: bool = True,
 ) -> Likelihood:
     refuse_unknown(spec, data=data, chs_options=options)
-    likelihood = Likelihood(spec, data, options, mesh, weights)
+    likelihood = Likelihood(spec, data, options, mesh, weights, acts_once=acts_once)
     if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
@@ -114,17 +118,23 @@ def in_place_of_skillmodels(*, own_starts: bool, **arguments: Any) -> dict[str, 
     return with_our_likelihood(**arguments, own_starts=own_starts)
 
 
-def for_states(*args: Any, **kwargs: Any) -> dict[str, Any]:
+def for_states(acts_once: bool, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """As much of `get_maximization_inputs` as skillmodels' extraction of states reads."""
     arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
     refuse_unknown(**arguments)
     waiting = [
-        checked_likelihood(arguments["model_spec"], arguments["data"], arguments["chs_options"])
+        checked_likelihood(
+            arguments["model_spec"],
+            arguments["data"],
+            arguments["chs_options"],
+            acts_once=acts_once,
+        )
     ]
 
     def debug_loglike(params: pd.DataFrame) -> dict[str, Any]:
         likelihood = waiting.pop()
-        model, vector = likelihood.model, likelihood.vector(params)
+        vector = likelihood.vector(params)
+        model = likelihood.at(vector).model
         means = reports.run(model, likelihood.rows, vector, "filtered", "means")["means"]
         # Our copy of the data is larger than the frames, and goes before they are built.
         del likelihood
@@ -137,8 +147,8 @@ def template_and_constraints(
     likelihood: Likelihood, fixed_params: pd.DataFrame | None, *, own_starts: bool
 ) -> tuple[pd.DataFrame, list[Any]]:
     """skillmodels' own. With `own_starts`, the default strategy leaves the values open."""
-    if not isinstance(fixed_params, pd.DataFrame | None):
-        raise TypeError("`fixed_params` must be a DataFrame or None.")
+    if own_starts:
+        fixed_params = given.fixed_params(fixed_params, likelihood.index)
     # Whatever keeps the sample from loading is an error of the set-up.
     _ = likelihood.sample
     options, replaced = likelihood.options, {}
@@ -157,6 +167,8 @@ def template_and_constraints(
         return params_template.assign(value=likelihood.locate.fixed_values(constraints))
 
     pinned = families.pinned_sds(likelihood.model, likelihood.index)
+    if likelihood.acts_once:
+        pinned += amendments.resting_constraints(likelihood.spec, likelihood.index)
     build = original.get_maximization_inputs(
         process_model=lambda _: likelihood.processed,
         get_params_index=lambda **_: likelihood.index,
@@ -165,6 +177,10 @@ def template_and_constraints(
         calculate_sigma_scaling_factor_and_weights=lambda **_: (None, None),
         _partial_some_log_likelihood=lambda fun, **_: fun,
         get_constraints=lambda **arguments: get_constraints(**arguments) + pinned,
+        # With one period there is no shock, and skillmodels appends a row for its bound.
+        add_bounds=lambda **own: (
+            add_bounds(**own).iloc[: len(likelihood.index)].set_axis(likelihood.index)
+        ),
         enforce_fixed_constraints=with_fixed_values,
         get_spearman_start_params=original.get_spearman_start_params(
             process_data=lambda **_: _as_skillmodels_reads(likelihood)
@@ -189,7 +205,9 @@ def with_our_likelihood(
 ) -> dict[str, Any]:
     if not isinstance(split_dataset, int):
         raise TypeError("`split_dataset` must be an integer.")
-    likelihood = checked_likelihood(model_spec, data, chs_options, mesh, weights)
+    likelihood = checked_likelihood(
+        model_spec, data, chs_options, mesh, weights, acts_once=own_starts
+    )
     template, constraints = template_and_constraints(
         likelihood, fixed_params, own_starts=own_starts
     )

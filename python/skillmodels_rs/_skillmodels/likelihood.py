@@ -1,5 +1,6 @@
 """The likelihood of one model and data set, as functions of a `params` DataFrame."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from skillmodels_rs._data.panel import check_observed_factors
 from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.model import Data
 from skillmodels_rs._fit.restrictions import Restrictions
-from skillmodels_rs._skillmodels import families, predict, tables
+from skillmodels_rs._skillmodels import amendments, families, predict, tables
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.constraints import Locator
 
@@ -35,7 +36,10 @@ class Likelihood:
         options: CHSEstimationOptions | None,
         mesh: Mesh | None = None,
         weights: Any = None,
+        *,
+        acts_once: bool = True,
     ) -> None:
+        """Unless each transition `acts_once` in a period, the model is skillmodels' own."""
         if not isinstance(options, CHSEstimationOptions | None):
             raise TypeError("`chs_options` must be a CHSEstimationOptions or None.")
         if not isinstance(mesh, Mesh | None):
@@ -48,17 +52,26 @@ class Likelihood:
         processed = self.processed
         model_processing.check(processed)
         self.index = model_processing.params_index(processed)
-        self.model = model_processing.build(spec, processed, self.index, self.options)
+        self.acts_once = acts_once
+        self._amended = amendments.Amendments(amendments.switched(spec) if acts_once else ())
+        self.model = model_processing.build(
+            spec, processed, self.index, self.options, self._amended
+        )
+        n_all, tables = self.model.dynamics.n_all_factors, self.model.coefficients
+        self._exponents = [
+            at for _, x in amendments.ces_factors(spec) for at in tables[x][:, n_all]
+        ]
         self.is_endogenous = [own.is_endogenous for own in spec.factors.values()]
         self.panel = reader.read(data, model_processing.needs(processed))
         self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
+        self.differences += amendments.differences(spec) * acts_once
         families.check_support(self.panel, self.model)
         check_observed_factors(self.panel, self.model)
         self.weights = None if weights is None else reader.weights(data, self.panel, weights)
         self._last_read = self.index, np.arange(len(self.index))
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = "rows", "sample", "processed", "data", "locate"
+        rebuilt = "rows", "sample", "processed", "data", "locate", "_with_limit"
         return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     @cached_property
@@ -82,6 +95,22 @@ class Likelihood:
     @cached_property
     def locate(self) -> Locator:
         return Locator(self.index)
+
+    @cached_property
+    def _with_limit(self) -> "Likelihood":
+        other, amended = (
+            copy(self),
+            self._amended._replace(limited=amendments.ces_factors(self.spec)),
+        )
+        other.model = model_processing.build(
+            self.spec, self.processed, self.index, self.options, amended
+        )
+        other._exponents = []
+        return other
+
+    def at(self, vector: Vector) -> "Likelihood":
+        """Itself, or for a CES exponent of 0 a slower twin that has the limit."""
+        return self._with_limit if self._exponents and not vector[self._exponents].all() else self
 
     def estimator(self, restrictions: Restrictions) -> _native.Estimator:
         return _native.Estimator(self.sample, restrictions.region, self.weights)
@@ -126,22 +155,29 @@ class Likelihood:
             rows.T[:] *= self.weights
         return rows
 
+    def _read(self, params: pd.DataFrame) -> tuple[sample.Sample, Vector]:
+        vector = self.vector(params)
+        return self.at(vector).sample, vector
+
     def loglikeobs(self, params: pd.DataFrame) -> Vector:
-        return self._weighted(self.sample.loglikes(self.vector(params)))
+        own, vector = self._read(params)
+        return self._weighted(own.loglikes(vector))
 
     def loglike(self, params: pd.DataFrame) -> float:
         return float(self.loglikeobs(params).sum())
 
     def loglike_and_gradient(self, params: pd.DataFrame) -> tuple[float, Vector]:
-        return self.sample.loglike_and_gradient(self.vector(params), self.weights)
+        own, vector = self._read(params)
+        return own.loglike_and_gradient(vector, self.weights)
 
     def scores(self, params: pd.DataFrame) -> Vector:
-        return self._weighted(self.sample.scores(self.vector(params)))
+        own, vector = self._read(params)
+        return self._weighted(own.scores(vector))
 
     def hessian(self, params: pd.DataFrame) -> Vector:
-        return _native.hessian(self.sample, self.vector(params), self.weights)
+        return _native.hessian(*self._read(params), self.weights)
 
     def debug_loglike(self, params: pd.DataFrame) -> dict[str, Any]:
-        found = tables.debug_tables(self.model, self.rows, self.vector(params), self.processed)
-        contributions = self.loglikeobs(params)
+        vector, contributions = self.vector(params), self.loglikeobs(params)
+        found = tables.debug_tables(self.at(vector).model, self.rows, vector, self.processed)
         return found | {"value": float(contributions.sum()), "contributions": contributions}

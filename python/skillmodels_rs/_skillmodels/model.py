@@ -11,8 +11,8 @@ from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels.common.params_index import get_params_index
 
 from skillmodels_rs._data.reader import Needs
-from skillmodels_rs._filter.model import ONE, ZERO, Model, Positions
-from skillmodels_rs._skillmodels import families, predict
+from skillmodels_rs._filter.model import ONE, SWITCHES, ZERO, Model, Positions
+from skillmodels_rs._skillmodels import amendments, families, predict
 
 
 def params_index(processed: Any) -> pd.MultiIndex:
@@ -76,10 +76,10 @@ def check(processed: Any) -> None:
                 f"`model_spec` measures an endogenous factor in the last period, with {late}. "
                 "No transition leads there. Remove these measurements."
             )
-    if n_periods - 2 not in periods:
+    if (wanted := max(n_periods - 2, 0)) not in periods:
         raise ValueError(
-            "`model_spec` must have two periods or more, and measurements in the penultimate "
-            f"one, but has none in {_period_name(processed, max(n_periods - 2, 0))}."
+            "`model_spec` must have measurements in its penultimate period, or in its only one, "
+            f"but has none in {_period_name(processed, wanted)}."
         )
 
 
@@ -123,7 +123,7 @@ def _clipping(options: CHSEstimationOptions) -> dict[str, dict[str, float] | Non
 
 
 def _table(index: pd.MultiIndex, category: str, *shape: int) -> Positions:
-    return np.flatnonzero(index.codes[0] == index.levels[0].get_loc(category)).reshape(shape)
+    return np.flatnonzero(index.isin([category], level=0)).reshape(shape)
 
 
 def _loadings(processed: Any, index: pd.MultiIndex) -> Positions:
@@ -151,7 +151,11 @@ def anchoring(processed: Any, index: pd.MultiIndex) -> tuple[Positions, Position
 
 
 def build(
-    spec: ModelSpec, processed: Any, index: pd.MultiIndex, options: CHSEstimationOptions
+    spec: ModelSpec,
+    processed: Any,
+    index: pd.MultiIndex,
+    options: CHSEstimationOptions,
+    amended: amendments.Amendments,
 ) -> Model:
     check_sigma_points_scale(options)
     info = processed.update_info
@@ -160,7 +164,7 @@ def build(
         by_name[category, name].append(position)
     table = partial(_table, index)
 
-    factors, dynamics = processed.labels.latent_factors, predict.Predict(spec, processed)
+    factors, dynamics = processed.labels.latent_factors, predict.Predict(spec, processed, amended)
     n, n_mixtures, n_periods = len(factors), spec.n_mixtures, _n_periods(processed)
     upper_chols = np.full((n_mixtures, n, n), ZERO)
     upper_chols.swapaxes(1, 2)[:, np.tri(n, dtype=bool)] = table("initial_cholcovs", n_mixtures, -1)
@@ -173,7 +177,13 @@ def build(
     coefficients = {
         key: np.array(by_name[sources[key]], np.intp).reshape(n_periods - 1, length)
         for key, length in dynamics.lengths.items()
+        if key != SWITCHES
     }
+    steps, borrowed = np.arange(n_periods - 1), {}
+    if switched := [factors[j] for j in amended.switched]:
+        rests = {name: amendments.is_resting(spec, name, steps) for name in switched}
+        coefficients[SWITCHES] = np.where(np.column_stack(list(rests.values())), ONE, ZERO)
+        borrowed = {name: coefficients[name][steps ^ own] for name, own in rests.items()}
     kappa = options.sigma_points_scale
     return Model(
         n_params=len(index),
@@ -189,7 +199,8 @@ def build(
         anchoring_scaling_factors=scales,
         anchoring_constants=constants,
         shock_sds=table("shock_sds", n_periods - 1, n),
-        coefficients=coefficients,
+        coefficients=coefficients | borrowed,
+        own_coefficients=coefficients,
         dynamics=dynamics,
         sigma_scaling_factor=math.sqrt(n + kappa),
         sigma_weights=np.array([kappa, *[0.5] * (2 * n)]) / (n + kappa),

@@ -57,7 +57,7 @@ def _finished(task: Task, params: Vector, progress: Progress) -> search.Found | 
     likelihood = task.likelihood
     for _ in range(_MOST_TANGENTS):
         estimator = likelihood.estimator(task.restrictions_at(params))
-        starts = search.Starts(params, np.zeros(len(params), bool))
+        starts = search.Starts(params, np.zeros(len(params), bool), n_starts=1)
         found, before = search.maximize(estimator, starts, likelihood.index, progress), params
         params = found.verdict.estimate.params
         if not task.nonlinear or np.allclose(params, before, rtol=1e-9, atol=0):
@@ -72,10 +72,9 @@ def maximize(task: Task, progress: Progress) -> tuple[search.Found, Any]:
     estimate = likelihood.estimator(task.restrictions_at(params)).at(params)
     found = search.Found.at(Verdict(estimate, likelihood.index))
     said = f"{likelihood.options.optimizer_algorithm} said: {str(result.message).rstrip('.')}."
-    can_finish = all(isinstance(own, om.NonlinearConstraint) for own in task.nonlinear)
     if _was_stopped(result, likelihood.options.optimizer_options):
         found = found._replace(success=bool(result.success and found.success))
-    elif can_finish and not found.success and (finished := _finished(task, params, progress)):
+    elif not found.success and (finished := _finished(task, params, progress)):
         found, said = (
             finished,
             f"{said} That was short of a maximum, so skillmodels-rs went on from there.",

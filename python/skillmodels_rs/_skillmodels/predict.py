@@ -12,11 +12,14 @@ from skillmodels import ModelSpec
 
 from skillmodels_rs import _dispatch
 from skillmodels_rs._filter.dynamics import Dynamics
+from skillmodels_rs._filter.model import SWITCHES
 from skillmodels_rs._native import MAX_LATENT_FACTORS
 from skillmodels_rs._skillmodels import original
+from skillmodels_rs._skillmodels.amendments import Amendments
 from skillmodels_rs._tracing import Frozen
 
 _LINEAR = "linear", "constant"
+_NONE = Amendments()
 
 
 def _functions(spec: ModelSpec) -> list[Any]:
@@ -99,13 +102,13 @@ def _snapshot(spec: ModelSpec) -> bytes | ModelSpec:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _transition(snapshot: bytes | ModelSpec) -> Any:
+def _transition(snapshot: bytes | ModelSpec, amendments: Amendments) -> Any:
     spec = pickle.loads(snapshot) if isinstance(snapshot, bytes) else snapshot
-    return process(spec).transition_info.func
+    return amendments.of(process(spec).transition_info.func)
 
 
 class Predict(Dynamics):
-    def __init__(self, spec: ModelSpec, processed: Any) -> None:
+    def __init__(self, spec: ModelSpec, processed: Any, amendments: Amendments = _NONE) -> None:
         info, control = (
             processed.transition_info,
             processed.endogenous_factors_info.control_function,
@@ -116,9 +119,14 @@ class Predict(Dynamics):
             lengths[f"__first_stage_{control.investment_factor}__"] = n_regressors
             for target, terms in control.kappa_terms.items():
                 lengths[f"__kappa_{target}__"] = len(terms)
+        if amendments.switched:
+            lengths[SWITCHES] = len(amendments.switched)
         factors, n_all = processed.labels.latent_factors, processed.dimensions.n_all_factors
         transition = None
         if control is not None or not all(f in _LINEAR for f in _functions(spec)):
-            source = partial(_transition, _snapshot(spec))
-            transition = Frozen(info.func, source, lengths, n_latent=len(factors), n_all=n_all)
+            source, function = (
+                partial(_transition, _snapshot(spec), amendments),
+                amendments.of(info.func),
+            )
+            transition = Frozen(function, source, lengths, n_latent=len(factors), n_all=n_all)
         super().__init__(factors, n_all, lengths, transition)

@@ -34,7 +34,10 @@ _BODIES: dict[original.Original, dict[str, Body]] = {
 # For each mode, what one of skillmodels' modules sees under a name.
 _NAMES: dict[tuple[Any, str], dict[str, Body]] = {
     (estimate, "estimate_ml"): {"filter": filter_only.estimate_ml},
-    (individual_states, "get_maximization_inputs"): _both(inputs.for_states),
+    (individual_states, "get_maximization_inputs"): {
+        "filter": partial(inputs.for_states, False),
+        "fit": partial(inputs.for_states, True),
+    },
     (individual_states, "anchor_states_df"): _both(tables.anchor_states_df),
     (individual_states, "process_model"): _both(predict.process),
 }

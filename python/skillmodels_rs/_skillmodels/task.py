@@ -14,6 +14,7 @@ from skillmodels_rs._filter.sample import Progress, Vector
 from skillmodels_rs._fit.restrictions import Mask, Restrictions
 from skillmodels_rs._fit.search import Starts
 from skillmodels_rs._skillmodels import constraints as translation
+from skillmodels_rs._skillmodels import given as user
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._start import first_guess
 from skillmodels_rs._warnings import listed
@@ -47,15 +48,7 @@ class Task:
     ) -> None:
         self.likelihood, self.constraints = likelihood, [*implied, *constraints]
         index, self.locate = likelihood.index, likelihood.locate
-        if start_params is not None and not (
-            isinstance(start_params, pd.DataFrame)
-            and "value" in start_params
-            and start_params.index.nlevels == index.nlevels
-        ):
-            raise TypeError(
-                '`start_params` must be a DataFrame with the column "value", and the four index '
-                "levels of the parameters."
-            )
+        start_params = user.start_params(start_params, index)
         own = _column(start_params, "value", index)
         self.lower = np.fmax(
             template["lower_bound"].to_numpy(), _column(start_params, "lower_bound", index)
@@ -78,7 +71,7 @@ class Task:
         )
 
         given = self.restrictions.pooled(np.where(np.isnan(own), template["value"], own))
-        self.is_open = np.isnan(given)
+        self.is_open, self.likelihood = np.isnan(given), likelihood.at(given)
         if likelihood.options.start_params_strategy != "amn":
             self._refuse(
                 self.is_open, "`start_params` must give a start value, as the strategy gives none,"
@@ -123,8 +116,9 @@ class Task:
     def _guess(self, given: Vector) -> Vector:
         own = self.likelihood
         rows = own.rows if own.weights is None else Data(*(x[own.weights > 0] for x in own.rows))
+        model = replace(own.model, coefficients=own.model.own_coefficients)
         guess = first_guess(
-            own.model, rows, own.index, self._functions(), given, self.restrictions.ties
+            model, rows, own.index, self._functions(), given, self.restrictions.ties
         )
         return np.asarray(np.clip(guess, *self.restrictions.box))
 
@@ -138,7 +132,7 @@ class Task:
     def _general_ces(self) -> list[list[int]]:
         model = self.likelihood.model
         pairs = zip(model.dynamics.latent_factors, self._functions(), strict=True)
-        tables = [model.coefficients[name] for name, own in pairs if own == "log_ces_general"]
+        tables = [model.own_coefficients[name] for name, own in pairs if own == "log_ces_general"]
         return [row for table in tables for row in table.tolist()]
 
     def restrictions_at(self, params: Vector) -> Restrictions:

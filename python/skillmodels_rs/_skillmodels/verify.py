@@ -76,10 +76,12 @@ def _compare_in_pieces(
 ) -> str | None:
     """skillmodels may follow the declared families of measurements, or ignore them."""
     data = rounded(data)
-    ours = Likelihood(spec, data, chs_options)
+    ours = Likelihood(spec, data, chs_options, acts_once=False)
     difference = _compare_with(ours, spec)
     if difference and ours.model.is_limited:
-        gaussian = Likelihood(spec._replace(measurement_models={}), data, chs_options)
+        gaussian = Likelihood(
+            spec._replace(measurement_models={}), data, chs_options, acts_once=False
+        )
         return _compare_with(gaussian, spec) and difference
     return difference
 

@@ -49,9 +49,12 @@ def first_guess(
 
     scales = measurement.fit_scales(model, found, standard, regressions.slopes, equations, guess)
     locations = measurement.pinned_locations(model, found, standard, guess)
-    means = transitions.fit(model, standard, regressions, equations, scales, locations, guess)
-    inputs = terms.input_names(model, labels, functions)
-    transitions.fit_control_function(model, labels, inputs, regressions, scales, means, guess)
+    means, first = locations.means, standard.nodes[0]
+    if model.n_periods > 1:
+        means = transitions.fit(model, standard, regressions, equations, scales, locations, guess)
+        inputs = terms.input_names(model, labels, functions)
+        transitions.fit_control_function(model, labels, inputs, regressions, scales, means, guess)
     measurement.fit_errors(model, found, standard, scales, means, guess)
-    measurement.fit_initial(model, regressions.inputs[0], scales, means, guess)
+    correlations = factors.positive_definite(standard.correlations[np.ix_(first, first)])
+    measurement.fit_initial(model, correlations, scales, means, guess)
     return np.where(np.isnan(given), guess[np.arange(model.n_params)], given)

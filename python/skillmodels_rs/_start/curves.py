@@ -108,7 +108,8 @@ def _candidates(equation: Equation, period: int, task: Task, guess: Guess) -> It
     named = dict(zip(equation.inputs, slopes, strict=False))
     named["constant"] = targets.mean() - slopes @ means
     yield np.array([named.get(label, 0.0) for label in equation.labels])
-    if period:
+    # The half-period in which a function is switched off has only zeros.
+    if period and guess[equation.positions[period - 1]].any():
         yield guess[equation.positions[period - 1]]
         return
     # A coefficient may be a share, or a rate per unit of an input.

@@ -228,7 +228,7 @@ def fit_control_function(
     for key, table in model.coefficients.items():
         if key.startswith("__kappa_"):
             guess.propose(table, 0.0)
-        elif key not in latent:
+        elif key.startswith("__first_stage_"):
             j = latent.index(key.removeprefix("__first_stage_").removesuffix("__"))
             at = _anchored(model, regressions, scales, means, guess)
             # Instruments that nothing names are taken for the last observed factors.
