@@ -17,6 +17,7 @@ use crate::kalman::{MAX_WIDTH, Sizes, linear};
 use crate::memory;
 use crate::runner::Runner;
 use crate::steps::contributions::Contributions;
+use crate::steps::limited::LimitedUpdate;
 use crate::steps::predict::{Predict, Uncertain};
 use crate::steps::unscented_parts::{Part, Summarise, UnscentedPart};
 use crate::steps::update::Update;
@@ -53,8 +54,9 @@ enum Base {
     },
     Update {
         sizes: Sizes,
-        #[serde(default)]
-        has_sides: bool,
+    },
+    LimitedUpdate {
+        sizes: Sizes,
     },
     Contributions(Contributions),
     Filter {
@@ -147,9 +149,13 @@ impl Base {
                 sizes.check()?;
                 Runner::new(Summarise(sizes))
             }
-            Self::Update { sizes, has_sides } => {
+            Self::Update { sizes } => {
                 sizes.check()?;
-                Runner::new(Update { sizes, has_sides, adjoint })
+                Runner::new(Update { sizes, adjoint })
+            }
+            Self::LimitedUpdate { sizes } => {
+                sizes.check()?;
+                Runner::new(LimitedUpdate { sizes, adjoint })
             }
             Self::Contributions(kernel) => Runner::new(contributions(&kernel, adjoint)?),
             Self::Filter { model, families, pass } => {
@@ -213,6 +219,10 @@ impl Spec {
                 }
                 Base::Contributions(kernel) if spec.adjoint => {
                     return on_dual_numbers(contributions(kernel, true)?, given);
+                }
+                &Base::LimitedUpdate { sizes } => {
+                    sizes.check()?;
+                    return on_dual_numbers(LimitedUpdate { sizes, adjoint: spec.adjoint }, given);
                 }
                 _ => {}
             }

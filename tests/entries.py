@@ -70,19 +70,21 @@ def value_and_gradient(inputs, params):
         return inputs["loglike_and_gradient"](params)
 
 
-def assert_same_likelihood(actual, expected, gradient_tolerance=1e-9):
+def assert_same_likelihood(actual, expected, gradient_tolerance=1e-9, tolerance=1e-10):
     """Compare two pairs of a value and a gradient."""
-    assert_close(actual[0], float(expected[0]), 1e-10)
+    assert_close(actual[0], float(expected[0]), tolerance)
     assert_close(np.asarray(actual[1]), np.asarray(expected[1]), gradient_tolerance)
 
 
-def assert_textbook(inputs, case):
+def assert_textbook(inputs, case, tolerance=1e-10):
     """Check the value and the gradient."""
     expected = case.textbook.contributions.sum(), case.textbook.scores.sum(axis=0)
-    assert_same_likelihood(value_and_gradient(inputs, case.params), expected)
+    assert_same_likelihood(
+        value_and_gradient(inputs, case.params), expected, 10 * tolerance, tolerance
+    )
 
 
-def assert_textbook_by_individual(inputs, case):
+def assert_textbook_by_individual(inputs, case, tolerance=1e-10):
     with quick_compiles():
-        assert_close(inputs["loglikeobs"](case.params), case.textbook.contributions)
-        assert_close(inputs["scores"](case.params), case.textbook.scores, 1e-9)
+        assert_close(inputs["loglikeobs"](case.params), case.textbook.contributions, tolerance)
+        assert_close(inputs["scores"](case.params), case.textbook.scores, 10 * tolerance)

@@ -148,20 +148,22 @@ class Filter:
         for t in range(self.halves * (n_periods - 1) + 1):
             if t:
                 self.predict(t - 1)
-            for name in self.measurements(t):
-                total += soft_clipping(self.update(t, name, name), self.options)
+            total += self.updates(t, {name: name for name in self.measurements(t)})
             beliefs.append(Belief(self.mean, self.cov, self.weights))
             for factor, outcome in self.outcomes.items():
                 before = self.mean, self.cov
-                total += soft_clipping(self.update(t, f"{outcome}_{factor}", outcome), self.options)
+                total += self.updates(t, {f"{outcome}_{factor}": outcome})
                 self.mean, self.cov = before
         return total, beliefs
 
-    def update(self, t, name, column):
+    def updates(self, t, columns):
+        return sum(soft_clipping(self.update(t, *own), self.options) for own in columns.items())
+
+    def update(self, t, name, column, is_seen=True):
         betas, loadings = self.block("controls", t, name), self.block("loadings", t, name)
         controls = {control: self.column(control, t) for control in self.spec.controls}
         measured = self.column(column, t)
-        present = np.isfinite(sum(controls.values(), measured))
+        present = np.isfinite(sum(controls.values(), measured)) & is_seen
         controls = {control: np.where(present, x, 0) for control, x in controls.items()}
 
         h = _vector([loadings.get(f, 0) for f in self.factors])

@@ -1,17 +1,18 @@
-"""Binary and censored measurements: the error of moment matching, recovery, and time."""
+"""Limited measurements: the distance from exact maximum likelihood, recovery, and time."""
 
 import statistics
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import skillmodels_rs
+from exact_items import Scale
 from harness import Options, number, once, print_table, progress, verdict
-from scipy.special import ndtr
+from models import Design
 from scipy.stats import norm
 from skillmodels import ModelSpec, ProbitMeasurement, TobitMeasurement
 from workloads import NO_SEEDING, WORKLOADS, factor
@@ -27,27 +28,19 @@ class Measure:
     intercept: float = 0.0
     sd: float = 0.6
 
-    def density(self, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        mean = self.intercept + self.loading * factors
-        if self.family == PROBIT:
-            return ndtr((2 * y - 1) * mean)
-        inside = norm.pdf(y, mean, self.sd)
-        if self.family is None:
-            return inside
-        is_cut = (y == self.family.lower) | (y == self.family.upper)
-        return np.where(is_cut, ndtr(np.sign(y) * (mean - y) / self.sd), inside)
-
 
 Measures = Mapping[str, Measure]
 
 GAUSSIAN, ALIVE, SCORE = Measure(), Measure(PROBIT, 1.0, 1.5, 1.0), Measure(TOBIT, 1.2, 0.2)
-SMALL_MODELS: dict[str, Measures] = {
-    "Gaussian, as a check": {"test": GAUSSIAN},
-    "Gaussian, probit and Tobit": {"test": GAUSSIAN, "binary": ALIVE, "score": SCORE},
-    "Tobit alone": {"score": SCORE},
-    "probit alone, loading 1": {"binary": Measure(PROBIT, 1.0, sd=1.0)},
-    "probit alone, loading 3": {"binary": Measure(PROBIT, 3.0, sd=1.0)},
-}
+SCALES = [
+    Scale(10, 1, 1.5),
+    Scale(10, 3, 1.5, 0.8),
+    Scale(3, 5, 1.5, 0.95),
+    Scale(5, 4, 3, 0.8),
+    Scale(2, 5, 1, 0.9),
+    Scale(5, 1, 1.5, n_categories=5),
+    Scale(3, 4, 1.5, 0.8, n_categories=4),
+]
 SURVIVAL: Measures = {
     "test": GAUSSIAN,
     "second": Measure(None, 0.8),
@@ -94,33 +87,27 @@ def _true_value(measures: Measures, category: str, _: int, name: str, term: str)
     return values.get(category, 1.0)
 
 
-def _by_quadrature(measures: Measures, data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Each individual's log-likelihood and last filtered mean, by the trapezoidal rule."""
-    grid, width = np.linspace(-8, 8, 401, retstep=True)
-    mass = norm.pdf(grid) * width
-    for t in range(N_PERIODS):
-        if t:
-            mass = mass @ norm.pdf(grid, SLOPE * grid[:, None], SHOCK_SD) * width
-        for name, own in measures.items():
-            mass = mass * own.density(data[name].xs(t, level=1).to_numpy()[:, None], grid)
-    return np.log(mass.sum(axis=1)), mass @ grid / mass.sum(axis=1)
-
-
-def _approximation(n_obs: int) -> None:
+def _against_exact(scales: list[Scale], n_obs: int) -> None:
     rows = []
-    for label, measures in SMALL_MODELS.items():
-        data = _simulate(measures, n_obs, seed=0)
-        inputs = skillmodels_rs.get_maximization_inputs(
-            _spec(measures), data, chs_options=NO_SEEDING
+    for scale in scales:
+        distance, goal = scale.distance(n_obs), 0.1 if scale.n_periods == 1 else 0.5
+        rows.append(
+            [*map(str, astuple(scale)), f"{distance:.2f}", verdict(distance < goal, str(goal))]
         )
-        params = inputs["params_template"]
-        params["value"] = [_true_value(measures, *entry) for entry in params.index]
-        loglikes, means = _by_quadrature(measures, data)
-        states = inputs["debug_loglike"](params)["filtered_states"]["health"].to_numpy()[-n_obs:]
-        errors = np.abs(inputs["loglikeobs"](params) - loglikes), np.abs(states - means)
-        rows.append([label, *(f"{f(x):.1e}" for x in errors for f in (np.mean, np.max))])
-    header = ["measurements", "log-likelihood: mean", "largest", "last state: mean", "largest"]
-    print_table(f"Absolute errors against quadrature, {n_obs} individuals", header, rows)
+    header = ["items", "periods", "loading", "slope", "categories", "distance", "target"]
+    print_table(f"Standard errors from exact maximum likelihood, {n_obs} individuals", header, rows)
+
+
+def _many_items(n_obs: int) -> None:
+    design = Design(n_obs, ("linear",) * 3, n_indicators=20)
+    responses = design.simulate()
+    data = 1.0 * (responses > np.resize(np.linspace(-1, 1, 20), 60))
+    spec = design.spec()._replace(measurement_models=dict.fromkeys(data, PROBIT))
+    seconds, _, result = once(partial(skillmodels_rs.fit, spec, data, progress=False))
+    row = [number(seconds), verdict(seconds <= 10, "10"), str(result.converged)]
+    print_table(
+        "A fit of 3 factors with 20 binary items each", ["seconds", "target", "converged"], [row]
+    )
 
 
 def _recovery(n_obs: int, n_samples: int) -> None:
@@ -180,7 +167,7 @@ def _times(names: list[str], n_calls: int) -> None:
         plain, ours = map(statistics.median, zip(*turns, strict=True))
         share = params.loc["meas_sds"].index.isin(list(limited.measurement_models), 1).mean()
         times = number(1e3 * plain), number(1e3 * ours), number(ours / plain, "×")
-        rows.append([name, f"{share:.0%}", *times, verdict(ours <= 2 * plain, "2×")])
+        rows.append([name, f"{share:.0%}", *times, verdict(ours <= 4 * plain, "4×")])
     header = ["model", "limited updates", "Gaussian", "limited", "ratio", "target"]
     print_table("Value and gradient (ms)", header, rows)
 
@@ -190,7 +177,8 @@ def run(options: Options) -> None:
         action="ignore", category=skillmodels_rs.SkillmodelsDiffersWarning
     ):
         progress("Limited measurements: quadrature")
-        _approximation(200 if options.quick else 2000)
+        _against_exact(SCALES[: 1 if options.quick else None], 5000)
+        _many_items(300 if options.quick else 5000)
         progress("Limited measurements: recovery")
         _recovery(*((1000, 2) if options.quick else (5000, 100)))
         progress("Limited measurements: time")

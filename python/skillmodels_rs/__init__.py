@@ -1,6 +1,7 @@
 """A fast square-root Kalman filter for skillmodels. Start with `accelerate`."""
 
 from skillmodels_rs._comparison import Comparison
+from skillmodels_rs._filter.family import OrderedProbitMeasurement
 from skillmodels_rs._info import info
 from skillmodels_rs._linear import linear_predict
 from skillmodels_rs._models import (
@@ -22,6 +23,7 @@ __all__ = [
     "Bootstrap",
     "Comparison",
     "FitWarning",
+    "OrderedProbitMeasurement",
     "SkillmodelsDiffersWarning",
     "__version__",
     "accelerate",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,7 @@ def get_maximization_inputs(
     *,
     chs_options: CHSEstimationOptions | None = None,
     fixed_params: pd.DataFrame | None = None,
+    measurement_models: Mapping[str, Any] | None = None,
     weights: str | None = None,
     mesh: Mesh | None = None,
 ) -> dict[str, Any]:
@@ -69,6 +70,7 @@ def get_maximization_inputs(
         split_dataset: Has no effect, as memory does not grow with the sample.
         chs_options: skillmodels' options.
         fixed_params: Parameters to hold at the values in the column "value".
+        measurement_models: Adds to those of the model, and takes `OrderedProbitMeasurement` too.
         weights: A column that is constant within an individual. It multiplies their
             contribution and their scores.
         mesh: Devices to spread the individuals over.
@@ -86,6 +88,7 @@ def get_maximization_inputs(
         split_dataset,
         chs_options=chs_options,
         fixed_params=fixed_params,
+        measurement_models=measurement_models,
         weights=weights,
         mesh=mesh,
     )
@@ -99,6 +102,7 @@ def fit(
     start_params: pd.DataFrame | None = None,
     fixed_params: pd.DataFrame | None = None,
     constraints: list[Any] | None = None,
+    measurement_models: Mapping[str, Any] | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     n_starts: int | None = None,
@@ -116,6 +120,7 @@ def fit(
             "lower_bound" and "upper_bound" hold.
         fixed_params: Parameters to hold at the values in the column "value".
         constraints: optimagic's constraints, beyond the model's own.
+        measurement_models: Adds to those of the model, and takes `OrderedProbitMeasurement` too.
         weights: A column of sampling weights, constant within an individual.
         cluster: A column that labels the clusters, constant within an individual.
         n_starts: How many searches to run. By default one, or a few for a mixture.
@@ -133,6 +138,7 @@ def fit(
         start_params=start_params,
         fixed_params=fixed_params,
         constraints=constraints,
+        measurement_models=measurement_models,
         weights=weights,
         cluster=cluster,
         n_starts=n_starts,

@@ -10,16 +10,14 @@ from skillmodels_rs._kernel import Kernel, Sizes
 
 
 @lru_cache(maxsize=256)
-def _kernel(n_mixtures: int, n: int, n_controls: int, has_sides: bool) -> Kernel:
-    return Kernel.of(
-        "update", Sizes(n_mixtures, n, n_controls).describe("update", has_sides=has_sides)
-    )
+def _kernel(n_mixtures: int, n: int, n_controls: int) -> Kernel:
+    return Kernel.of("update", Sizes(n_mixtures, n, n_controls).describe("update"))
 
 
 def update_with_residuals(states: Any, controls: Any, **arguments: Any) -> dict[str, Any]:
     """All that `src/steps/update.rs` returns, by name."""
     states, controls = _arguments.states(states), _arguments.columns("controls", controls)
-    kernel = _kernel(*states.shape[1:], controls.shape[1], "sides" in arguments)
+    kernel = _kernel(*states.shape[1:], controls.shape[1])
     return _dispatch.call(kernel, states=states, controls=controls, **arguments)
 
 

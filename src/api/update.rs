@@ -99,14 +99,7 @@ impl Update<'_> {
             };
             inputs.extend(beliefs.views().into_iter().chain(bars.list()));
         }
-        call::run(
-            &Runner::new(update::Update {
-                sizes,
-                has_sides: false,
-                adjoint: cotangents.is_some(),
-            })?,
-            &inputs,
-        )
+        call::run(&Runner::new(update::Update { sizes, adjoint: cotangents.is_some() })?, &inputs)
     }
 }
 

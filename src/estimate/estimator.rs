@@ -116,10 +116,15 @@ impl Estimator {
         let mut random = Random::seed_from_u64(seed);
         self.altered(&collected(0..self.problem.weights.len()), |k, value| {
             let sd = Some(self.summary.sds[k]).filter(|sd| *sd > 0.0).unwrap_or(1.0);
+            let row = self.structure.families[k]
+                .is_discrete()
+                .then(|| random.random_range(0..self.problem.weights.len()));
+            let other = row.map_or(value, |row| self.likelihood.data().get(row, k));
             self.structure.families[k].disturbed(
                 value,
                 NOISE * random.sample::<f64, _>(StandardNormal),
                 sd,
+                other,
             )
         })
     }

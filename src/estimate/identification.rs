@@ -101,9 +101,14 @@ impl Identification {
         if is_in_doubt || found.has_gap_that_fills(&copy, point)? {
             found.enrich(estimator, point, &inner)?;
         }
-        let ridges = found.saturated(estimator, point)?;
-        if found.enriched.is_some() || !ridges.is_empty() {
+        let mut ridges = found.saturated(estimator, point)?;
+        if found.enriched.is_some() && ridges.is_empty() {
+            found.hold(point, vec![]);
+        }
+        // Holding one direction can bring out another, as when a whole measurement is constant.
+        while !ridges.is_empty() {
             found.hold(point, ridges);
+            ridges = found.saturated(estimator, point)?;
         }
         Ok(found)
     }
@@ -248,8 +253,31 @@ impl Identification {
         let is_limited = |j: &usize| {
             estimator.structure.is_limited.get(point.chart.variables[*j]) == Some(&true)
         };
-        let limited: Vec<_> =
-            inner().filter(|j| self.lacks_individuals() && is_limited(j)).collect();
+        // An item that has become a step is flat on a ray: further out, but not back at zero.
+        for (k, &j) in self
+            .rank
+            .dropped
+            .iter()
+            .enumerate()
+            .filter(|(_, j)| is_limited(j) && metric.scales[**j] > 0.0)
+        {
+            let direction = self.rank.direction(k);
+            let is_lower = |length: f64| -> Result<bool> {
+                let (moved, _) =
+                    problem.trial(point, &direction, length * point.z[j] / direction[j])?;
+                Ok(moved.height < point.height - MATTERS)
+            };
+            if !is_lower(1.0)? && is_lower(-1.0)? {
+                ridges.push(Ridge { coordinate: j, direction, is_saturated: true });
+            }
+        }
+        let limited: Vec<_> = inner()
+            .filter(|j| {
+                self.lacks_individuals()
+                    && is_limited(j)
+                    && ridges.iter().all(|own| own.coordinate != *j)
+            })
+            .collect();
         let informed = Rank::new(metric.matrices[0].as_ref(), &metric.scales, &limited, FLAT).kept;
         let weak = Rank::new(self.own.matrices[0].as_ref(), &metric.scales, &informed, WEAK);
         for (&coordinate, direction) in weak.dropped.iter().zip(weak.directions()) {

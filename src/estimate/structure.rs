@@ -49,7 +49,10 @@ impl Structure {
                 row.iter().for_each(|value| note(value, 0, is_alone));
             }
         }
+        let mut cutpoints = families.iter().map(|own| own.cutpoints());
         for (t, period) in model.periods.iter().enumerate() {
+            let own = cutpoints.by_ref().take(period.measurements.len()).flatten();
+            own.for_each(|at| note(&Value::Param(at), t, false));
             let anchoring =
                 period.anchoring_scaling_factors.iter().chain(&period.anchoring_constants);
             anchoring.for_each(|value| note(value, t, false));
@@ -63,12 +66,13 @@ impl Structure {
             step.coefficients.iter().for_each(|value| note(value, t + 1, false));
         }
         let mut is_limited = vec![false; model.n_params];
-        for (own, _) in
+        for (own, family) in
             model.measurements().zip(families).filter(|(_, own)| **own != Family::Gaussian)
         {
             own.coefficients()
                 .chain([&own.sd])
                 .filter_map(position)
+                .chain(family.cutpoints())
                 .for_each(|at| is_limited[at] = true);
         }
         let (model, families) = (model.clone(), families.to_vec());

@@ -83,11 +83,12 @@ impl History {
         index * n * (n + 1)..(index + 1) * n * (n + 1)
     }
 
-    /// `states` is empty, or gets the state after each run.
+    /// `states` is empty, or gets the state after each measurement's run.
     #[inline(always)]
     fn filter<T: Real>(&self, sweep: &mut Sweep<T>, data: Data<&[T]>, states: &mut [T]) {
         let (prepared, Sizes { n_mixtures, n_latent: n, .. }) =
             (&*self.prepared, self.prepared.sizes);
+        let has_states = !states.is_empty();
         sweep.scan(prepared, data, None);
         for component in 0..n_mixtures {
             let mut watch = Watch::new(prepared, &sweep.likelihood, component);
@@ -105,12 +106,15 @@ impl History {
                 }
                 for run in self.schedule.runs_of(period) {
                     let (measured, moved) = (
-                        data.measured(prepared, &sweep.present, period),
+                        data.measured(prepared, &sweep.present, &sweep.is_seen, period),
                         BeliefMut::split(n, belief),
                     );
                     sweep.updates.forward(&self.schedule, component, run..run + 1, measured, moved);
-                    if !states.is_empty() {
-                        states[(run * n_mixtures + component) * n..][..n]
+                    let own = &self.schedule.runs[run];
+                    for k in
+                        own.updates.clone().chain(own.items.iter().copied()).filter(|_| has_states)
+                    {
+                        states[(k * n_mixtures + component) * n..][..n]
                             .copy_from_slice(&belief[..n]);
                     }
                 }

@@ -3,8 +3,10 @@
 //! Every pass reads an individual's [`Data`] and the [`Params`]. The components only meet in the
 //! likelihood, so each is filtered on its own.
 
+mod equations;
 mod family;
 pub mod history;
+mod items;
 pub mod model;
 mod params;
 mod predicts;
@@ -48,7 +50,7 @@ impl Prepared {
         let n_updates = model.measurements().count();
         let families = families.unwrap_or_else(|| vec![Family::Gaussian; n_updates]);
         check_shape("families", &[families.len()], &[n_updates])?;
-        families.iter().try_for_each(|family| family.check())?;
+        families.iter().try_for_each(|family| family.check(model.n_params))?;
         let (sizes, form) = (model.sizes(), predicts::form(&model));
         let layouts =
             (0..model.steps.len()).map(|period| predicts::layout(&model, period)).collect();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Family;
 use super::model::{Measurement, Model, Value};
-use crate::kalman::update::TRAIL_VECTORS;
+use crate::kalman::update::{TRAIL_VECTORS, limited};
 
 /// One mixture component in one period.
 #[derive(Clone, Copy)]
@@ -13,14 +13,17 @@ pub struct Place {
     pub period: usize,
 }
 
-/// Consecutive measurements that form a group. One that loads on several factors, or
-/// anchors, is a run of its own.
+/// Measurements that form a group. One that loads on several factors, or anchors, is a run of its own.
+///
+/// A period has its Gaussian values first. Then come the limited values of each factor, those that
+/// load on several, and the anchoring outcomes. A Tobit is in a run of either kind.
 pub struct Run {
+    /// Those of a limited run only name its first measurement.
     pub updates: Range<usize>,
+    /// The measurements of a limited run. Empty for a Gaussian one.
+    pub items: Vec<usize>,
     pub factor: Option<usize>,
     pub is_anchoring: bool,
-    /// Whether any of them is not Gaussian.
-    pub is_limited: bool,
     /// Where its trail starts. That of a combination is followed by the belief after it.
     pub trail: usize,
 }
@@ -44,25 +47,38 @@ pub fn sole_factor(measurement: &Measurement) -> Option<usize> {
 }
 
 impl Schedule {
-    /// Unless it is `grouped`, each measurement is a run of its own.
+    /// Unless it is `grouped`, each Gaussian measurement is a run of its own.
     pub fn new(model: &Model, families: &[Family], grouped: bool) -> Self {
         let n = model.sizes().n_latent;
-        let (mut runs, mut periods, mut first, mut trail) = (Vec::new(), Vec::new(), 0, 0);
-        let key = |measurement: &Measurement| {
-            sole_factor(measurement).filter(|_| grouped && !measurement.is_anchoring)
-        };
+        let (mut runs, mut periods, mut ends, mut trail) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let all: Vec<_> = model.measurements().collect();
+        let key = |k: usize| sole_factor(all[k]).filter(|_| !all[k].is_anchoring);
+        let are_joined = |a: usize, b: usize| key(a).is_some() && key(a) == key(b);
         for period in &model.periods {
-            let start = runs.len();
-            for run in period.measurements.chunk_by(|a, b| key(a).is_some() && key(a) == key(b)) {
-                let (factor, is_anchoring) = (sole_factor(&run[0]), run[0].is_anchoring);
-                let updates = first..first + run.len();
-                let is_limited =
-                    families[updates.clone()].iter().any(|own| *own != Family::Gaussian);
-                runs.push(Run { updates, factor, is_anchoring, is_limited, trail });
-                first += run.len();
+            let (start, first) = (runs.len(), ends.last().copied().unwrap_or(0));
+            let own = first..first + period.measurements.len();
+            let gaussian: Vec<_> = own.clone().filter(|&k| !families[k].is_discrete()).collect();
+            let mut limited: Vec<_> =
+                own.clone().filter(|&k| families[k] != Family::Gaussian).collect();
+            limited.sort_by_key(|&k| key(k).unwrap_or(n));
+            let gaussian = gaussian.chunk_by(|&a, &b| grouped && a + 1 == b && are_joined(a, b));
+            let limited = limited.chunk_by(|&a, &b| are_joined(a, b));
+            let mut found: Vec<_> = gaussian
+                .map(|run| (run[0]..run[0] + run.len(), vec![]))
+                .chain(limited.map(|run| (run[0]..run[0] + 1, run.to_vec())))
+                .collect();
+            // Among Gaussian measurements alone, an outcome keeps its place.
+            if found.iter().any(|run| !run.1.is_empty()) {
+                found.sort_by_key(|run| all[run.0.start].is_anchoring);
+            }
+            for (updates, items) in found {
+                let (factor, is_anchoring) =
+                    (sole_factor(all[updates.start]), all[updates.start].is_anchoring);
+                runs.push(Run { updates, items, factor, is_anchoring, trail });
                 trail += TRAIL_VECTORS * n + if factor.is_some() { 0 } else { n * (n + 1) };
             }
             periods.push(start..runs.len());
+            ends.push(own.end);
         }
         let equation = |own: &Measurement| {
             let loading =
@@ -75,14 +91,7 @@ impl Schedule {
             families: families.to_vec(),
             runs,
             periods,
-            ends: model
-                .periods
-                .iter()
-                .scan(0, |end, own| {
-                    *end += own.measurements.len();
-                    Some(*end)
-                })
-                .collect(),
+            ends,
             trail_length: trail,
             n,
         }
@@ -103,7 +112,11 @@ impl Schedule {
 
     /// Roughly the number of arithmetic operations for one component.
     pub fn cost(&self) -> usize {
-        let n_limited = self.families.iter().filter(|own| **own != Family::Gaussian).count();
-        35 * self.measurements.len() + 100 * n_limited + self.runs.len() * self.n * (self.n + 15)
+        let limited: usize = self.runs.iter().map(|run| limited::cost(run.items.len())).sum();
+        35 * self.measurements.len() + limited + self.runs.len() * self.n * (self.n + 15)
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.families.iter().any(|own| *own != Family::Gaussian)
     }
 }

@@ -1,10 +1,11 @@
 //! One tile's way through all periods, and back.
 
+use super::equations::Measured;
 use super::model::Component;
 use super::params::{Bars, read, read_all};
 use super::predicts::Predicts;
 use super::schedule::{Place, Schedule};
-use super::updates::{Measured, Updates};
+use super::updates::Updates;
 use super::watch::Watch;
 use super::{Data, Prepared};
 use crate::batch::Visit;
@@ -53,11 +54,12 @@ impl<T: Real> Start<T> {
 impl<'a, T: Real> Data<&'a [T]> {
     #[inline(always)]
     pub(super) fn measured(
-        self, prepared: &Prepared, present: &'a [T::Mask], period: usize,
+        self, prepared: &Prepared, present: &'a [T::Mask], is_seen: &'a [T::Mask], period: usize,
     ) -> Measured<'a, T> {
         let count = prepared.model.n_controls;
         let controls = &self.controls[period * count..][..count];
-        Measured { measurements: self.measurements, present, controls }
+        let is_seen = if is_seen.is_empty() { present } else { is_seen };
+        Measured { measurements: self.measurements, present, is_seen, controls }
     }
 
     /// What the predict after a period starts from. `belief` is x followed by R.
@@ -79,6 +81,8 @@ pub struct Sweep<T: Real> {
     /// x and R after the updates, for each component and period.
     pub(super) beliefs: Vec<T>,
     pub(super) present: Vec<T::Mask>,
+    /// Whether a value is the response itself. Empty if all are Gaussian.
+    pub(super) is_seen: Vec<T::Mask>,
     /// For each period, whether the individual is measured in it or later.
     pub(super) is_active: Vec<T::Mask>,
     /// For each component and period, whether its belief there is the prediction from the one before.
@@ -103,6 +107,7 @@ impl<T: Real> Sweep<T> {
             likelihood: Likelihood::new(zero, model.clipping, n_updates, n_mixtures),
             beliefs: filled(zero, n_mixtures * model.periods.len() * n * (n + 1)),
             present: filled(zero.less(zero), n_updates),
+            is_seen: filled(zero.less(zero), if schedule.is_limited() { n_updates } else { 0 }),
             is_active: filled(zero.less(zero), model.periods.len()),
             is_predicted: filled(zero.less(zero), n_mixtures * model.periods.len()),
             bar: BeliefBar::new(zero, n),
@@ -125,7 +130,8 @@ impl<T: Real> Sweep<T> {
     /// Finds the measurements that are there. Individuals who are `left_out` have none.
     #[inline(always)]
     pub fn scan(
-        &mut self, Prepared { model, .. }: &Prepared, data: Data<&[T]>, left_out: Option<T::Mask>,
+        &mut self, Prepared { model, families, .. }: &Prepared, data: Data<&[T]>,
+        left_out: Option<T::Mask>,
     ) -> Reach {
         let mut reach = Reach { n_periods: 1, n_updates: model.periods[0].measurements.len() };
         let (zero, mut end) = (data.measurements[0].constant(0.0), data.measurements.len());
@@ -144,6 +150,9 @@ impl<T: Real> Sweep<T> {
             }
             end -= period.measurements.len();
         }
+        for (k, is_seen) in self.is_seen.iter_mut().enumerate() {
+            *is_seen = self.present[k] & families[k].shows(data.measurements[k]);
+        }
         reach
     }
 
@@ -158,8 +167,10 @@ impl<T: Real> Sweep<T> {
             current.copy_from_slice(&self.starts[component].belief);
             let mut watch = Watch::new(prepared, &self.likelihood, component);
             for period in 0.. {
-                let (runs, measured) =
-                    (schedule.runs_of(period), data.measured(prepared, &self.present, period));
+                let (runs, measured) = (
+                    schedule.runs_of(period),
+                    data.measured(prepared, &self.present, &self.is_seen, period),
+                );
                 self.updates.forward(
                     schedule,
                     component,
@@ -213,7 +224,7 @@ impl<T: Real> Sweep<T> {
                 }
                 zero.begin_stretch();
                 sized!(zero, n, bar.whiten(n, &belief[n..]));
-                let measured = data.measured(prepared, &self.present, period);
+                let measured = data.measured(prepared, &self.present, &self.is_seen, period);
                 updates.backward(&prepared.schedule, at, measured, likelihood, bar, bars);
             }
             zero.begin_stretch();

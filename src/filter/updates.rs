@@ -2,27 +2,18 @@
 
 use std::ops::Range;
 
-use super::Family;
-use super::model::Value;
+use super::equations::{Measured, add, equation, target};
+use super::items::{Context, Items};
 use super::params::{Bars, read, read_all};
 use super::schedule::{Place, Run, Schedule, sole_factor};
 use crate::kalman::likelihood::{Evidence, Likelihood};
 use crate::kalman::update::{
-    Absorbed, BeliefBar, Direction, Equation, Group, GroupBar, Limited, Progress, Residual,
-    TRAIL_VECTORS,
+    Absorbed, BeliefBar, Direction, Group, GroupBar, Progress, Residual, TRAIL_VECTORS,
 };
 use crate::kalman::{Belief, BeliefMut};
 use crate::memory::filled;
 use crate::real::{Real, enter, sized, unroll};
 use crate::slices::take;
-
-/// One individual's data in a period. The first two cover all periods.
-#[derive(Clone, Copy)]
-pub struct Measured<'a, T: Real> {
-    pub measurements: &'a [T],
-    pub present: &'a [T::Mask],
-    pub controls: &'a [T],
-}
 
 /// The measurement equations with their parameters, and what each component went through.
 pub struct Updates<T: Real> {
@@ -32,43 +23,14 @@ pub struct Updates<T: Real> {
     precisions: Vec<T::Shared>,
     /// For each measurement of a combination, d.
     directions: Vec<Vec<T::Shared>>,
-    /// (n_mixtures, n_updates), like `progress`.
+    /// (n_mixtures, n_updates).
     pub residuals: Vec<Residual<T>>,
     progress: Vec<Progress<T>>,
-    /// The same, or empty if all measurements are Gaussian.
-    limited: Vec<Limited<T>>,
+    items: Items<T>,
     groups: Vec<Group<T>>,
     trails: Vec<T>,
     /// Room for d and d̄.
     vectors: [Vec<T>; 2],
-}
-
-#[inline(always)]
-fn equation<T: Real>(any: T, row: &[T::Shared]) -> Equation<T> {
-    Equation { loading: any.spread(row[0]), noise: any.spread(row[1] * row[1]) }
-}
-
-/// y less the controls' part.
-#[inline(always)]
-fn target<T: Real>(mut y: T, controls: &[T], row: &[T::Shared]) -> T {
-    for (&control, &coefficient) in controls.iter().zip(&row[2..]) {
-        y = (-control).mul_add(y.spread(coefficient), y);
-    }
-    y
-}
-
-/// Out of line and by value, so that the Gaussian updates keep their registers.
-#[cold]
-#[inline(never)]
-fn limited<T: Real>(
-    mut group: Group<T>, equation: Equation<T>, target: T, side: T, present: T::Mask,
-    room: &mut Limited<T>,
-) -> (Group<T>, Residual<T>) {
-    enter!(side, {
-        let residual;
-        (residual, *room) = group.absorb_limited(equation, target, side, present);
-        (group, residual)
-    })
 }
 
 #[inline(always)]
@@ -92,11 +54,8 @@ impl<T: Real> Updates<T> {
             precisions: Vec::new(),
             directions: filled(Vec::new(), schedule.n_updates()),
             residuals: filled(Residual { value: zero, precision: zero }, count),
-            progress: filled(group.progress, count),
-            limited: filled(
-                Limited::new(zero),
-                if schedule.runs.iter().any(|run| run.is_limited) { count } else { 0 },
-            ),
+            progress: filled(group.progress, schedule.n_updates()),
+            items: Items::new(zero, schedule, n_mixtures),
             groups: filled(group, n_mixtures * schedule.runs.len()),
             trails: filled(zero, n_mixtures * schedule.trail_length),
             vectors: std::array::from_fn(|_| filled(zero, schedule.n)),
@@ -105,6 +64,7 @@ impl<T: Real> Updates<T> {
 
     pub fn set_params(&mut self, zero: T, schedule: &Schedule, params: &[T::Shared]) {
         self.equations = read_all(zero, params, &schedule.equations);
+        self.items.set_params(params);
         let rows = self.equations.chunks(self.equations.len() / schedule.n_updates());
         self.precisions = rows.map(|row| (row[1] * row[1]).recip()).collect();
         for (measurement, direction) in schedule.measurements.iter().zip(&mut self.directions) {
@@ -135,35 +95,30 @@ impl<T: Real> Updates<T> {
             let groups = &mut self.groups[m * schedule.runs.len()..][runs.clone()];
             let (trails, [room, spare]) =
                 (&mut self.trails[m * schedule.trail_length..], &mut self.vectors);
-            let (residuals, progress) = (&mut self.residuals[first..], &mut self.progress[first..]);
-            for (run, kept) in schedule.runs[runs].iter().zip(groups) {
+            let residuals = &mut self.residuals[first..];
+            for ((index, run), kept) in runs.clone().zip(&schedule.runs[runs]).zip(groups) {
                 any.begin_stretch();
                 let (trail, after) = trails[run.trail..].split_at_mut(TRAIL_VECTORS * n);
                 let direction = direction(run, &self.directions, room);
                 let mut group = Group::project(n, direction, belief.view(), trail);
-                let (updates, mut rows) =
-                    (run.updates.clone(), &self.equations[run.updates.start * width..]);
-                let own =
-                    data.measurements[updates.clone()].iter().zip(&data.present[updates.clone()]);
-                for (k, ((&y, &present), residual)) in
-                    updates.clone().zip(own.zip(&mut residuals[updates]))
-                {
-                    let row = take(&mut rows, width);
-                    if run.is_limited {
-                        progress[k] = group.progress;
-                        if schedule.families[k] != Family::Gaussian {
-                            let (threshold, side) = schedule.families[k].read(y);
-                            let (target, room) = (
-                                target(threshold, data.controls, row),
-                                &mut self.limited[first + k],
-                            );
-                            (group, *residual) =
-                                limited(group, equation(any, row), target, side, present, room);
-                            continue;
-                        }
+                if run.items.is_empty() {
+                    let (updates, mut rows) =
+                        (run.updates.clone(), &self.equations[run.updates.start * width..]);
+                    let own = data.measurements[updates.clone()]
+                        .iter()
+                        .zip(&data.is_seen[updates.clone()]);
+                    for ((&y, &is_seen), residual) in own.zip(&mut residuals[updates]) {
+                        let row = take(&mut rows, width);
+                        *residual = group.absorb(
+                            equation(any, row),
+                            target(y, data.controls, row),
+                            is_seen,
+                        );
                     }
-                    *residual =
-                        group.absorb(equation(any, row), target(y, data.controls, row), present);
+                } else {
+                    let at =
+                        Context { schedule, component: m, index, equations: &self.equations, data };
+                    group = self.items.absorb(at, group, residuals);
                 }
                 if run.is_anchoring {
                     group = Group::new(group.mean, group.variance);
@@ -202,7 +157,7 @@ impl<T: Real> Updates<T> {
                 let mut own =
                     self.groups[group].apply_adjoint(n, direction, &self.trails[trail..], bar);
                 let pooled = match common {
-                    Some(&common) if !run.is_limited && !run.is_anchoring => {
+                    Some(&common) if run.items.is_empty() && !run.is_anchoring => {
                         self.groups[group].pool(common, &mut own)
                     }
                     _ => None,
@@ -213,7 +168,7 @@ impl<T: Real> Updates<T> {
                         (&self.equations[first..], &schedule.equations[first..]);
                     let given = data.measurements[updates.clone()]
                         .iter()
-                        .zip(&data.present[updates.clone()]);
+                        .zip(&data.is_seen[updates.clone()]);
                     for ((&y, &present), &precision) in given.zip(&self.precisions[updates]) {
                         let row = take(&mut rows, width);
                         let (loading, target) = (any.spread(row[0]), target(y, data.controls, row));
@@ -257,31 +212,33 @@ impl<T: Real> Updates<T> {
             if run.is_anchoring {
                 (own.belief_mean, own.belief_variance) = (any.constant(0.0), any.constant(0.0));
             }
-            // Only limited runs have kept their progress, as the others seldom need it.
+            if !run.items.is_empty() {
+                let at =
+                    Context { schedule, component: m, index, equations: &self.equations, data };
+                return self.items.absorb_adjoint(at, *group, likelihood, own, bars);
+            }
+            // The progress is seldom needed, so it was not kept.
             let mut again = Group::new(group.mean, group.variance);
-            for k in run.updates.clone().filter(|_| !run.is_limited) {
-                self.progress[first + k] = again.progress;
-                let equation = equation(any, &self.equations[k * width..]);
-                again.follow(equation, self.residuals[first + k], data.present[k]);
+            for k in run.updates.clone() {
+                self.progress[k] = again.progress;
+                let residual = self.residuals[first + k].only_if(data.is_seen[k]);
+                again.follow(
+                    equation(any, &self.equations[k * width..]),
+                    residual,
+                    data.is_seen[k],
+                );
             }
             for k in run.updates.clone().rev() {
-                let row = &self.equations[k * width..][..width];
-                let (before, equation) = (self.progress[first + k], equation(any, row));
-                let (present, density_bar) = (data.present[k], likelihood.density_bar(m, k));
-                let found = if run.is_limited && schedule.families[k] != Family::Gaussian {
-                    let limited @ Limited { equivalent: residual, .. } = self.limited[first + k];
-                    let absorbed = Absorbed { before, equation, residual, present };
-                    let residual_bar = residual.log_density_adjoint(density_bar);
-                    group.absorb_limited_adjoint(absorbed, limited, residual_bar, &mut own)
-                } else {
-                    let residual = self.residuals[first + k];
-                    let absorbed = Absorbed { before, equation, residual, present };
-                    group.absorb_adjoint(
-                        absorbed,
-                        residual.log_density_adjoint(density_bar),
-                        &mut own,
-                    )
+                let (row, present) = (&self.equations[k * width..][..width], data.is_seen[k]);
+                let residual = self.residuals[first + k].only_if(present);
+                let absorbed = Absorbed {
+                    before: self.progress[k],
+                    equation: equation(any, row),
+                    residual,
+                    present,
                 };
+                let residual_bar = residual.log_density_adjoint(likelihood.density_bar(m, k));
+                let found = group.absorb_adjoint(absorbed, residual_bar, &mut own);
                 add(
                     bars,
                     &schedule.equations[k * width..][..width],
@@ -293,18 +250,5 @@ impl<T: Real> Updates<T> {
             }
             own
         })
-    }
-}
-
-/// Adds the cotangents of a measurement's equation and target to those of its parameters.
-#[inline(always)]
-fn add<T: Real>(
-    bars: &mut Bars<T>, sources: &[Value], row: &[T::Shared], controls: &[T], present: T::Mask,
-    (equation_bar, target_bar): (Equation<T>, T),
-) {
-    bars.add(sources[0], equation_bar.loading);
-    bars.add(sources[1], equation_bar.noise * target_bar.spread(row[1] * 2.0));
-    for (&control, &coefficient) in controls.iter().zip(&sources[2..]) {
-        bars.add(coefficient, (-target_bar * control).only_if(present));
     }
 }

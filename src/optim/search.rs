@@ -208,7 +208,7 @@ impl Search {
             (self.measured, self.measured_height) = (other.measured, other.measured_height);
             self.damp(self.damped.damping);
         }
-        Ok(gain > TOLERANCE * (self.point.height - then.height).max(LEAST_GAIN))
+        Ok(gain > LEAST_GAIN.max(TOLERANCE * (self.point.height - then.height)))
     }
 
     /// Takes steps until a distance of `aim` seems left, or the problem has had `max_passes`.

@@ -14,7 +14,7 @@ use super::Real;
 use super::elementary::{self, series};
 
 pub const HALF_LN_2_PI: f64 = 0.918_938_533_204_672_8;
-const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
+pub const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
 
 /// `(z + 5) q₂` as a polynomial in `(z − 5) / (z + 5)`. It is exact at 30 Chebyshev points.
 const FRACTION: [f64; 30] = [
@@ -62,12 +62,25 @@ const ERF_SERIES: [f64; 12] = {
     terms
 };
 
+/// q₂.
+#[inline(always)]
+fn second_fraction<T: Real>(z: T) -> T {
+    let inverse = (z + 5.0).recip();
+    series(inverse * -10.0 + 1.0, FRACTION) * inverse
+}
+
 /// q₁ and q₂.
 #[inline(always)]
 fn fractions<T: Real>(z: T) -> (T, T) {
-    let inverse = (z + 5.0).recip();
-    let second = series(inverse * -10.0 + 1.0, FRACTION) * inverse;
+    let second = second_fraction(z);
     ((z + second).recip(), second)
+}
+
+/// `(1 − Φ(z)) / φ(z)`, for z ≥ 0.
+#[inline(always)]
+pub fn mills_ratio<T: Real>(z: T) -> T {
+    let inner = z + second_fraction(z);
+    inner / z.mul_add(inner, z.constant(1.0))
 }
 
 /// What it means to learn that a standard normal variable lies above −t.

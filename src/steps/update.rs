@@ -1,9 +1,7 @@
 //! One update over a batch, for factors R of any form and size.
 //!
-//! Inputs: a [`Mixture`], the [`Rows`], any [`Sides`] and the [`Params`].
+//! Inputs: a [`Mixture`], the [`Rows`] and the [`Params`].
 //! Outputs: a [`Mixture`] and the [`Outputs`].
-
-use std::f64::consts::TAU;
 
 use crate::batch::{Kernel, Signature};
 use crate::kalman::mixture::Mixture;
@@ -17,7 +15,6 @@ use crate::real::{Real, dot, enter, sized};
 pub struct Update {
     /// `n_observed` is the number of controls.
     pub sizes: Sizes,
-    pub has_sides: bool,
     pub adjoint: bool,
 }
 
@@ -26,13 +23,6 @@ operands! {
         log_mixture_weights: [sizes.n_mixtures],
         measurements: [],
         controls: [sizes.n_observed],
-    }
-}
-
-operands! {
-    row Sides(() => ()) {
-        /// 1 or −1 if the response is only known to be above or below the measurement, and otherwise 0.
-        sides: [],
     }
 }
 
@@ -68,7 +58,6 @@ struct Row<'a, T: Real> {
     beliefs: Mixture<&'a [T]>,
     log_weights: &'a [T],
     present: T::Mask,
-    side: Option<T>,
     controls: &'a [T],
 }
 
@@ -91,7 +80,7 @@ impl Update {
                     belief.upper_chol,
                     params.loadings,
                     params.meas_sd[0],
-                    (error, row.side),
+                    error,
                     row.present,
                 );
                 work.terms[m] = component
@@ -159,9 +148,6 @@ impl Update {
             measurements: target_bar,
             controls: controls_bar,
         } = Rows::take_mut(sizes, &mut outputs);
-        if self.has_sides {
-            Sides::take_mut((), &mut outputs).sides[0] = zero;
-        }
         let params = Params::take(sizes, &mut &work.params[..]);
         let params_bar = Params::take_mut(sizes, &mut &mut work.params_bar[..]);
         let mut loglike_bar = total_bar[0];
@@ -180,16 +166,6 @@ impl Update {
             let mut residual_bar = component.residual.log_density_adjoint(term_bar);
             residual_bar.value += residuals_bar[m] / unit;
             residual_bar.variance += sds_bar[m] / (unit * component.residual.sd(present) * 2.0);
-            if let (Some(side), Some(limited)) = (row.side, component.limited) {
-                // A deviance residual D has a constant sd, and moves only with l = −π D².
-                let deviance = component.residual.value / unit;
-                let own = limited
-                    .equivalent
-                    .log_density_adjoint(term_bar - residuals_bar[m] / (deviance * TAU));
-                let is_seen = side.equals(zero) | !present;
-                residual_bar.value = T::select(is_seen, residual_bar.value, own.value);
-                residual_bar.variance = T::select(is_seen, residual_bar.variance, own.variance);
-            }
             let (new_bar, old_bar) = (new_bars.component(n, m), old_bars.component_mut(n, m));
             let (noise_bar, error_bar) =
                 component.backward(n, new_bar, residual_bar, present, &mut work.bar);
@@ -223,10 +199,8 @@ impl Kernel for Update {
 
     fn signature(&self) -> Signature {
         let sizes @ Sizes { n_mixtures, n_latent: n, .. } = self.sizes;
-        let sides = if self.has_sides { Sides::operands(()) } else { vec![] };
         let inputs =
-            [Mixture::operands(sizes), Rows::operands(sizes), sides, Params::operands(sizes)]
-                .concat();
+            [Mixture::operands(sizes), Rows::operands(sizes), Params::operands(sizes)].concat();
         let outputs = [Mixture::operands(sizes), Outputs::operands(sizes)].concat();
         Signature { inputs, outputs, cost: n_mixtures * (n * (n * n + 14 * n + 70) + 150) }
             .adjoint_if(self.adjoint)
@@ -251,7 +225,6 @@ impl Kernel for Update {
             beliefs,
             log_weights,
             present: enter!(measurement[0], measurement[0].finite()),
-            side: self.has_sides.then(|| Sides::take((), &mut inputs).sides[0]),
             controls,
         };
         let loglike = self.absorb(work, &row, measurement[0]);

@@ -3,6 +3,9 @@
 use super::derivative::{binary_adjoint, unary_adjoint};
 use super::{Binary, Op, Tape, Unary};
 
+/// What is left of two terms is rounding below this share of them.
+const CANCELLED: f64 = 1e-14;
+
 /// Pairs of an input and the derivative in it.
 type Row = Vec<(usize, f64)>;
 
@@ -10,7 +13,10 @@ fn merge(row: &mut Row) {
     row.sort_by_key(|entry| entry.0);
     row.dedup_by(|next, kept| {
         let is_same = next.0 == kept.0;
-        kept.1 += if is_same { next.1 } else { 0.0 };
+        if is_same {
+            let sum = kept.1 + next.1;
+            kept.1 = if sum.abs() < CANCELLED * next.1.abs() { 0.0 } else { sum };
+        }
         is_same
     });
 }

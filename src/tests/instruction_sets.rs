@@ -70,7 +70,7 @@ fn the_steps_agree_at_each_size() {
                 "unscented",
                 predict(Form::Unscented(sizes, Kind::Curved.transition(n, sizes.n_all()))),
             ),
-            ("update", Runner::new(Update { sizes, has_sides: false, adjoint })),
+            ("update", Runner::new(Update { sizes, adjoint })),
         ] {
             let runner = runner.unwrap();
             let mut inputs = random_inputs(&runner);

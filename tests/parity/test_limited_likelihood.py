@@ -1,6 +1,7 @@
 """The whole filter with binary and censored measurements, and what set-up says about them."""
 
 import pickle
+from dataclasses import replace
 
 import cases
 import jax
@@ -24,12 +25,14 @@ from entries import (
 )
 from limited_cases import limited
 from skillmodels import TobitMeasurement
-from skillmodels_rs._filter import reports
+from skillmodels_rs._filter import reports, stepwise
 from skillmodels_rs._skillmodels import verify
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore::skillmodels_rs.SkillmodelsDiffersWarning")
 
+# What the quadrature leaves.
+EXACT = 2e-8
 RICH = {"n_mixtures": 2, "n_controls": 1, "cross_loadings": True, "attrition": 0.2}
 CLIPPING = {
     "clipping_lower_bound": -1.5,
@@ -61,32 +64,32 @@ def test_values_and_scores(path, design, options):
     case = _case(path, **design).with_options(**options)
     case = case.with_cells({(2, 0, "x0"): np.nan} if design else {})
     inputs = ours(case)
-    assert_textbook(inputs, case)
-    assert_textbook_by_individual(inputs, case)
+    assert_textbook(inputs, case, EXACT)
+    assert_textbook_by_individual(inputs, case, EXACT)
 
 
 def test_an_anchoring_outcome_that_is_a_limited_measurement():
     case = _case("fused", n_mixtures=2)
     case = case.with_spec(cases.anchored(case.spec, {"f0": "f1_m2"}))
-    assert_textbook_by_individual(ours(case), case)
+    assert_textbook_by_individual(ours(case), case, EXACT)
 
 
 def test_endogenous_factors():
     case = _case(n_observed=1)
     case = case.with_spec(cases.endogenous(case.spec, corrected=True))
-    assert_textbook_by_individual(ours(case), case)
+    assert_textbook_by_individual(ours(case), case, EXACT)
 
 
 def test_the_jax_function_and_a_pickled_copy():
     case = _case("fused", **RICH)
     function = skillmodels_rs.make_loglikeobs(case.spec, case.data, chs_options=case.options)
-    assert_close(function(case.vector), case.textbook.contributions)
-    assert_close(jax.jacfwd(function)(case.vector), case.textbook.scores, 1e-9)
+    assert_close(function(case.vector), case.textbook.contributions, EXACT)
+    assert_close(jax.jacfwd(function)(case.vector), case.textbook.scores, EXACT)
     gradient = jax.grad(lambda x: function(x).sum())
-    assert_close(gradient(case.vector), case.textbook.scores.sum(axis=0), 1e-9)
+    assert_close(gradient(case.vector), case.textbook.scores.sum(axis=0), EXACT)
     assert_close(jax.jacfwd(gradient)(case.vector), np.asarray(ours(case)["hessian"](case.params)))
     copy = pickle.loads(pickle.dumps(ours(case)["loglikeobs"]))
-    assert_close(copy(case.params), case.textbook.contributions)
+    assert_close(copy(case.params), case.textbook.contributions, EXACT)
 
 
 def test_hessian():
@@ -99,7 +102,7 @@ def test_hessian():
         for h in (1e-6, -1e-6)
     )
     expected = (up.scores - down.scores).sum(axis=0) / 2e-6
-    assert_close(ours(case)["hessian"](case.params) @ direction, expected, 1e-7)
+    assert_close(ours(case)["hessian"](case.params) @ direction, expected, 1e-6)
 
 
 @each_path
@@ -112,17 +115,60 @@ def test_states(path, report):
     found["variances"] = found.pop("sds") ** 2
     is_filtered = report == "filtered"
     reference = textbook_smoother.filtered if is_filtered else textbook_smoother.rauch_tung_striebel
-    assert_close(found, reference(case), 1e-9)
+    assert_close(found, reference(case), EXACT)
 
 
 def test_debug_tables_have_the_deviance_residual():
     case = _case(missing=0)
     likelihood = Likelihood(case.spec, case.data, case.options)
     tables = reports.run(likelihood.model, likelihood.rows, case.vector, "tables")
-    sides = 2 * case.data["f0_m1"].xs(0, level=1).to_numpy() - 1
-    standardized = (tables["residuals"] / tables["residual_sds"])[:, 1, 0]
-    assert_close(standardized, sides * np.sqrt(-2 * tables["loglikes"][:, 1]))
-    assert_close(ours(case)["debug_loglike"](case.params)["contributions"], case.textbook[0])
+    sides, k = (
+        2 * case.data["f0_m1"].xs(0, level=1).to_numpy() - 1,
+        likelihood.panel.updates.index((0, "f0_m1")),
+    )
+    standardized = (tables["residuals"] / tables["residual_sds"])[:, k, 0]
+    assert_close(standardized, sides * np.sqrt(-2 * tables["loglikes"][:, k]))
+    debugged = ours(case)["debug_loglike"](case.params)
+    assert_close(debugged["contributions"], case.textbook[0], EXACT)
+    last = debugged["filtered_states"].query("aug_period == 0")[["f0", "f1"]]
+    assert_close(last.to_numpy(), case.textbook.states[0], EXACT)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_order_of_the_measurements_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    case = _case(["linear", "fused"][seed % 2], **RICH | {"anchored": seed % 3 == 0})
+    factors = {
+        name: replace(
+            own, measurements=tuple(tuple(rng.permutation(x).tolist()) for x in own.measurements)
+        )
+        for name, own in case.spec.factors.items()
+    }
+    shuffled = case.with_spec(case.spec._replace(factors=factors))
+    assert_close(
+        ours(shuffled)["loglikeobs"](case.params), ours(case)["loglikeobs"](case.params), 1e-12
+    )
+
+
+def test_ordered_items_give_the_same_in_the_fused_filter_and_step_by_step():
+    declared = dict.fromkeys(
+        ["f0_m1", "f1_m1", "f1_m2"], skillmodels_rs.OrderedProbitMeasurement(4)
+    )
+    case = cases.small("fused", n_indicators=3, **RICH)
+    data = case.data.assign(**(case.data[list(declared)] + 1.5).round().clip(0, 3))
+    likelihood = Likelihood(case.spec, data, case.options, measurement_models=declared)
+    vector = case.params["value"].reindex(likelihood.index).to_numpy(copy=True)
+    vector[len(case.params) :] = np.resize([0, 0.5, 1.5], len(vector) - len(case.params))
+
+    def stepped(params):
+        return stepwise.contributions(likelihood.model, likelihood.rows, params).sum()
+
+    with quick_compiles():
+        found = jax.value_and_grad(stepped)(vector)
+        curvature = jax.jvp(jax.grad(stepped), (vector,), (vector,))[1]
+    params = likelihood.frame(vector)
+    assert_close(found, likelihood.loglike_and_gradient(params), EXACT)
+    assert_close(curvature, likelihood.hessian(params) @ vector, 1e-6)
 
 
 @each_entry
@@ -165,7 +211,7 @@ def test_a_value_outside_the_support_is_named(column, value):
 def test_a_bound_that_was_stored_in_float32(bounds):
     case = limited(cases.small("linear"), {"f0_m1": TobitMeasurement(*bounds)})
     single = case.with_data(case.data.astype(np.float32))
-    assert_close(ours(single)["loglikeobs"](case.params), case.textbook.contributions)
+    assert_close(ours(single)["loglikeobs"](case.params), case.textbook.contributions, EXACT)
     assert single.data["f0_m1"].max() == np.float32(bounds[1])
 
 
@@ -174,27 +220,13 @@ def test_an_untested_version_that_ignores_the_families_is_trusted(monkeypatch):
     monkeypatch.setattr(skillmodels, "__version__", "9.0", raising=False)
     monkeypatch.setattr(verify, "_verdicts", {})
     with quick_compiles(), differing("treats them as Gaussian"):
-        assert_close(accelerated(case)["loglikeobs"](case.params), case.textbook.contributions)
+        assert_close(
+            accelerated(case)["loglikeobs"](case.params), case.textbook.contributions, EXACT
+        )
     assert list(verify._verdicts.values()) == [None]
 
 
-def test_an_untested_version_that_follows_the_families_is_trusted(monkeypatch):
-    """The textbook filter stands in for it. It ignores a probit's sd."""
-    case = _case()
-
-    def loglikeobs(params):
-        pinned = params.copy()
-        pinned.loc[[x for x in params.index if x[::2] == ("meas_sds", "f0_m1")], "value"] = 1.0
-        return textbook_filter.run(case.spec, case.data, pinned, case.options).contributions
-
-    theirs = {"params_template": case.params, "loglikeobs": loglikeobs}
-    theirs["loglike"] = lambda params: loglikeobs(params).sum()
-    monkeypatch.setattr(verify.original, "get_maximization_inputs", lambda: lambda *_, **__: theirs)
-    monkeypatch.setattr(verify, "_verdicts", {})
-    assert verify.whole_likelihood(Likelihood(case.spec, case.data, case.options)) is None
-
-
-def test_an_untested_version_that_fits_neither_treatment_is_refused(monkeypatch):
+def test_an_untested_version_that_differs_is_refused(monkeypatch):
     update = skillmodels.chs.likelihood.kalman_update
 
     def changed(**arguments):

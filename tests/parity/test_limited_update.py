@@ -1,17 +1,19 @@
-"""One binary or censored update, far into both tails."""
+"""The limited values of one period, far into both tails."""
 
-import jax
+from itertools import product
+
 import mpmath
 import numpy as np
 import pandas as pd
-import problems
 import pytest
 from cases import random_params
-from checks import assert_close, evaluate, finite_difference_gradient
-from skillmodels import ModelSpec, ProbitMeasurement, TobitMeasurement
+from checks import assert_close
+from scipy.special import log_ndtr, logsumexp, softmax
+from scipy.stats import norm
+from skillmodels import FactorSpec, ModelSpec, ProbitMeasurement, TobitMeasurement
+from skillmodels_rs import OrderedProbitMeasurement
 from skillmodels_rs._filter import reports
 from skillmodels_rs._skillmodels.likelihood import Likelihood
-from skillmodels_rs._update import update_with_residuals
 from workloads import NO_SEEDING, factor
 
 _SIZES = np.r_[np.geomspace(1e-3, 1000, 37), np.linspace(0.25, 9, 15)]
@@ -52,25 +54,6 @@ def _assert_exact(logs, means, upper_chols, loadings, sd, thresholds):
     np.testing.assert_allclose(logs, log, rtol=1e-10, atol=1e-14)
     np.testing.assert_allclose(means, mean, rtol=1e-10)
     np.testing.assert_allclose(upper_chols.mT @ upper_chols, cov, rtol=1e-10)
-
-
-@each_loading
-@each_sd
-def test_the_step_matches_mpmath(loadings, sd):
-    n_obs, thresholds = len(SIDES), 0.5 * SIDES
-    new = update_with_residuals(
-        np.tile(STATE, (n_obs, 1, 1)),
-        _shifts(loadings, sd, thresholds)[:, None],
-        upper_chols=np.tile(UPPER_CHOL, (n_obs, 1, 1, 1)),
-        log_mixture_weights=np.zeros((n_obs, 1)),
-        measurements=thresholds,
-        sides=SIDES,
-        loadings=np.array(loadings),
-        control_params=np.ones(1),
-        meas_sd=sd,
-    )
-    found = new["loglikes"], new["states"][:, 0], new["upper_chols"][:, 0]
-    _assert_exact(*found, loadings, sd, thresholds)
 
 
 def _model(family, loadings, sd):
@@ -135,16 +118,54 @@ def test_the_fused_filters_derivatives_in_the_tails(family, loadings):
     assert_close(likelihood.hessian(params) / sizes, curvature / sizes, 1e-5)
 
 
-@pytest.mark.parametrize("distance", [0, 3, 8, 40, 1000])
-def test_the_steps_derivatives(distance):
-    arrays = problems.update(6, 2).arrays
-    arrays["measurements"] += distance * np.array([1, 1, -1, -1, 0, 0])
-    sides = np.array([1.0, -1, 1, -1, 0, 1])
+def _items(loadings, intercepts, answers):
+    """One standard normal factor, and a row for each pattern of answers on scales from 0 to 2."""
+    names = [f"y{k}" for k in range(len(loadings))]
+    spec = ModelSpec({"f": FactorSpec((tuple(names),), transition_function="constant")})
+    data = pd.DataFrame(answers, pd.MultiIndex.from_product([range(len(answers)), [0]]), names)
+    declared = dict.fromkeys(names, OrderedProbitMeasurement(3))
+    likelihood = Likelihood(spec, data, NO_SEEDING, measurement_models=declared)
 
-    def step(arrays):
-        new = update_with_residuals(**arrays, sides=sides)
-        logs = [new[name] / (1 + distance) ** 2 for name in ("loglikes", "log_mixture_weights")]
-        return new["states"] / (1 + distance), new["upper_chols"], logs
+    def value(category, _, name, term):
+        if category in ("loadings", "controls"):
+            return (loadings if category == "loadings" else intercepts)[names.index(name)]
+        return float(category != "initial_states" and term != "cutpoint_0")
 
-    expected = jax.jit(lambda x: finite_difference_gradient(step, x))(arrays)
-    assert_close(evaluate(step, arrays)[1], expected, 1e-7)
+    return likelihood, likelihood.frame([value(*entry) for entry in likelihood.index])
+
+
+@pytest.mark.parametrize(
+    ("loadings", "intercepts"),
+    [
+        ([1.3], [30]),
+        ([10], [-40]),
+        ([1e-4, 1e-3], [0, 1]),
+        ([10, 1], [3, 0]),
+        ([6, 3], [-8, 0]),
+        ([25, 2], [8, -1]),
+        ([10, -10, 0.5], [-4, 2, 0]),
+        ([1, 1.5, 0.7], [30, 25, -12]),
+    ],
+    ids=str,
+)
+def test_ordered_items_that_are_steep_or_far_in_a_tail(loadings, intercepts):
+    answers = np.array(list(product(range(3), repeat=len(loadings))))
+    likelihood, params = _items(loadings, intercepts, answers)
+    z, width = np.linspace(-40, 40, 32001, retstep=True)
+    means, cuts = np.outer(z, loadings) + intercepts, np.array([-np.inf, 0, 1, np.inf])
+    lower, upper = cuts[answers, None] - means.T, cuts[answers + 1, None] - means.T
+    near, far = np.maximum(lower, -upper), np.maximum(upper, -lower)
+    logs = log_ndtr(-near) + np.log(-np.expm1(log_ndtr(-far) - log_ndtr(-near)))
+    logs = logs.sum(axis=1) + norm.logpdf(z) + np.log(width)
+    assert_close(likelihood.loglikeobs(params), logsumexp(logs, axis=1), 1e-8)
+    states = reports.run(likelihood.model, likelihood.rows, likelihood.vector(params), "filtered")
+    weights = softmax(logs, axis=1)
+    assert_close(states["means"].ravel(), weights @ z, 1e-7)
+    np.testing.assert_allclose(
+        states["sds"].ravel() ** 2, weights @ z**2 - (weights @ z) ** 2, 1e-6
+    )
+    assert_close(
+        likelihood.scores(params), _central_differences(likelihood.loglikeobs, params), 1e-6
+    )
+    curvature = _central_differences(lambda x: likelihood.loglike_and_gradient(x)[1], params)
+    assert_close(likelihood.hessian(params), curvature, 1e-5)

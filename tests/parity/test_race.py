@@ -4,7 +4,7 @@ import numpy as np
 import panels
 import pytest
 import skillmodels_rs
-from panels import CES, fit
+from panels import CES, fit, ids
 
 pytestmark = pytest.mark.filterwarnings("ignore::skillmodels_rs.FitWarning")
 
@@ -20,15 +20,29 @@ def test_collapsed_components_are_listed_and_never_chosen():
     maxima = result.maxima
     assert result.loglikelihood == pytest.approx(-39513.45, abs=0.05)
     assert maxima["n_starts"].sum() == 16
-    assert maxima.loc[0, "collapsed"]
-    assert maxima.loc[0, "loglikelihood"] > result.loglikelihood + 100
-    assert "collapsed on one value" in result.maximum(0).message
+    collapsed = maxima.query("collapsed")
+    assert len(collapsed)
+    assert not collapsed["converged"].any()
     for k in maxima.query("converged").index[:2]:
         other = result.maximum(k)
         assert other.converged
         assert other.loglikelihood == pytest.approx(maxima.loc[k, "loglikelihood"], abs=1e-4)
     with pytest.raises(ValueError, match="`k`"):
         result.maximum(len(maxima))
+
+
+def test_a_higher_collapsed_end_loses_to_a_proper_maximum():
+    data = panels.simulate(600, 1)
+    data.loc[ids(data) < 60, "home0"] = 1.0
+    spec = panels.spec(n_periods=1, n_mixtures=2)
+    start = {("initial_cholcovs", 0, "mixture_1", x): 1e-3 for x in ("home-skill", "home-home")}
+    start |= {("initial_states", 0, "mixture_1", "home"): 1, ("meas_sds", 0, "home0", "-"): 1e-3}
+    data[list(panels.SKILL)] += 2 * (ids(data) % 2)[:, None]
+    result = fit(spec, data, start_params=start)
+    assert result.converged
+    assert result.maxima.loc[0, "collapsed"]
+    assert result.maxima.loc[0, "loglikelihood"] > result.loglikelihood + 1
+    assert "collapsed on one value of 'home0'" in result.maximum(0).message
 
 
 @pytest.mark.parametrize(("transition", "count"), [("translog", 1), (CES, 4)])

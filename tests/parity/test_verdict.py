@@ -63,7 +63,7 @@ def test_at_the_edge_of_finite_values():
 
 def test_stalled_where_a_smooth_model_has_no_digits_left():
     data = panels.simulate(n_periods=2)
-    result = fit(panels.spec("translog", 2), data + 1e9)
+    result = fit(panels.spec("translog", 2), data + 1e14)
     assert (_outcome(result), result.converged) == (Outcome.Stalled, False)
 
 

@@ -99,8 +99,8 @@ def locate(index: pd.Index, is_measured: Sequence[bool]) -> Layout:
     if len(used_periods) > n_periods >= np.bincount(id_codes).max():
         raise ValueError(
             f"`data` has {len(used_periods)} period labels, and the model {n_periods} periods. No "
-            "individual has more rows than that, so the labels are not the model's periods, as with "
-            "cohorts that are labelled by the year of the survey. Label each row with the "
+            "individual has more rows than that, so the labels are not the model's periods, as "
+            "with cohorts that are labelled by the year of the survey. Label each row with the "
             "individual's own period, or drop the rows that the model should not read."
         )
     if np.array_equal(rows, _as_skillmodels_reads(index, n_periods)):

@@ -1,7 +1,7 @@
 """Reading and checking the user's DataFrame, in float64."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ class Needs(NamedTuple):
     """For each period, whether the model has a measurement in it."""
     controls: tuple[str, ...]
     observed_factors: tuple[str, ...]
+    n_categories: Mapping[str, int]
+    """Of each binary or ordered measurement."""
 
 
 def _numbers(frame: pd.DataFrame, name: str) -> Floats:
@@ -53,8 +55,24 @@ def _numbers(frame: pd.DataFrame, name: str) -> Floats:
         raise ValueError(f"{problem} ({error}). {advice}") from None
 
 
+def _codes(frame: pd.DataFrame, name: str, n_categories: int) -> Floats:
+    """Like `_numbers`, but an ordered categorical of labels counts its categories."""
+    kind = getattr(frame[name], "dtype", None)
+    if not (isinstance(kind, pd.CategoricalDtype) and kind.ordered):
+        return _numbers(frame, name)
+    if len(kind.categories) == n_categories:
+        codes = np.append(frame[name].cat.codes, -1)
+        return np.where(codes < 0, np.nan, codes)
+    if not kind.categories.isin(range(n_categories)).all():
+        raise ValueError(
+            f"The column {name!r} of `data` must have {n_categories} categories, but has "
+            f"{kind.categories.tolist()}. Recode it with `.cat.set_categories`."
+        )
+    return _numbers(frame, name)
+
+
 def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
-    updates, period_of, is_measured, controls, observed = needs
+    updates, period_of, is_measured, controls, observed, n_categories = needs
     found = layout.locate(frame.index, is_measured)
 
     by_column = defaultdict(list)
@@ -67,7 +85,11 @@ def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
     is_unread[rows] = False
     unread, lost = np.flatnonzero(is_unread[:-1]), set()
     for name, places in by_column.items():
-        column = _numbers(frame, name)
+        column = (
+            _codes(frame, name, n_categories[name])
+            if name in n_categories
+            else _numbers(frame, name)
+        )
         column[np.isinf(column)] = np.nan
         lost.update(unread[~np.isnan(column[unread])].tolist())
         targets, periods = map(list, zip(*places, strict=True))
@@ -92,9 +114,11 @@ def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
     )
 
 
-def _unusable_variables(panel: Panel, is_measured: Mask) -> Iterator[str]:
+def _unusable_variables(panel: Panel, needs: Needs, is_measured: Mask) -> Iterator[str]:
     is_constant = np.fmin.reduce(panel.measurements, 1) == np.fmax.reduce(panel.measurements, 1)
-    for k in np.flatnonzero(is_constant):
+    for k in np.flatnonzero(
+        is_constant & [name not in needs.n_categories for _, name in panel.updates]
+    ):
         t, name = panel.updates[k]
         where = panel.name_of_period(panel.period_of[t])
         yield f"The measurement {name!r} has no variance in {where}. Remove it from that period."
@@ -149,7 +173,7 @@ def read(frame: pd.DataFrame, needs: Needs) -> Panel:
         raise TypeError(f"`data` must be a DataFrame, but is a {type(frame).__name__}.")
     panel = _gather(frame, needs)
     is_measured = panel.is_measured()
-    if problems := list(_unusable_variables(panel, is_measured)):
+    if problems := list(_unusable_variables(panel, needs, is_measured)):
         raise ValueError("\n- ".join(["The model cannot use `data`.", *problems]))
     _drop_rows_without_controls(panel, is_measured)
     is_measured &= ~panel.is_dropped

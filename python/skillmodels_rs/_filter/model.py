@@ -64,8 +64,8 @@ class Model:
     sigma_weights: NDArray[np.float64]
     clipping: Mapping[str, Mapping[str, float] | None]
     own_coefficients: Mapping[str, Positions]
-    """A transition that is switched off must stay finite, so in `coefficients` it reads those of the
-    half-period in which it acts. Here it has its own."""
+    """A transition that is switched off must stay finite, so in `coefficients` it reads those of
+    the half-period in which it acts. Here it has its own."""
 
     @property
     def n_periods(self) -> int:
@@ -84,7 +84,7 @@ class Model:
 
     @property
     def probit_sds(self) -> Positions:
-        return self.meas_sds[[family.is_probit for family in self.families]]
+        return self.meas_sds[[family.is_discrete for family in self.families]]
 
     @cached_property
     def described_families(self) -> str:

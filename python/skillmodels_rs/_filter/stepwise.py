@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from skillmodels_rs import _dispatch
+from skillmodels_rs._filter import items
 from skillmodels_rs._filter.model import FIXED, Data, Model
 from skillmodels_rs._kernel import Kernel, Sizes
 from skillmodels_rs._unscented import part_kernel, transformed
@@ -204,15 +205,17 @@ def _update(controls: jax.Array, before: Any, given: Any) -> tuple[Any, Any]:
     return (new["states"], upper_chols, new["log_mixture_weights"]), new
 
 
-def _read(model: Model, slots: Any, measured: jax.Array) -> dict[str, jax.Array]:
-    """The responses or their thresholds, and their sides if any are limited."""
-    if not model.is_limited:
-        return {"measurements": measured}
-    lower, upper, is_probit = np.array(model.families, float).T[:, slots, None]
-    return {
-        "measurements": jnp.where(is_probit, 0 * measured, measured),
-        "sides": 1.0 * (measured >= upper) - (measured <= lower),
+def _gaussian(model: Model, data: Data, values: jax.Array, is_among: Any) -> items.Phase:
+    (own,) = np.nonzero(is_among & [not family.is_discrete for family in model.families])
+    slots, is_real = items.by_period(model, own)
+    measured = jnp.where(items.is_limited(model, data), np.nan, data.measurements.T)
+    arguments = {
+        "measurements": jnp.where(is_real[:, :, None], measured[slots], np.nan),
+        "loadings": values[model.loadings[slots]],
+        "control_params": values[model.controls[slots]],
+        "meas_sd": values[model.meas_sds[slots]],
     }
+    return items.Phase(_update, (model.is_anchoring[slots], arguments), is_real, own[:, None])
 
 
 def _filter(
@@ -220,38 +223,46 @@ def _filter(
 ) -> History:
     """Each individual is predicted up to their entry of `last_periods`."""
     values, n_obs = _with_fixed(params), len(data.measurements)
-    # Each period gets as many updates as the fullest, padded with missing measurements.
-    counts = np.bincount(model.periods, minlength=model.n_periods)
-    is_real = np.arange(counts.max()) < counts[:, None]
-    slots = np.zeros(is_real.shape, np.intp)
-    slots[is_real] = np.arange(len(model.periods))
-    measured = jnp.where(is_real[:, :, None], data.measurements.T[slots], np.nan)
-    schedule = (
-        model.is_anchoring[slots],
-        {
-            **_read(model, slots, measured),
-            "loadings": values[model.loadings[slots]],
-            "control_params": values[model.controls[slots]],
-            "meas_sd": values[model.meas_sds[slots]],
-        },
-    )
+    # With limited values, the anchoring outcomes wait for them.
+    is_last = model.is_anchoring & model.is_limited
+    phases: list[items.Phase] = []
+    for is_among in (~is_last, is_last):
+        phases += [
+            _gaussian(model, data, values, is_among),
+            *[items.phase(model, data, values, is_among)] * model.is_limited,
+        ]
+    phases = [phase for phase in phases if phase.is_real.any()]
 
     # The way back keeps one belief for each period, and computes the rest again.
     @partial(jax.checkpoint, prevent_cse=False)
     def run_period(carried: Any, given: Any) -> tuple[Any, Any]:
-        (period, controls, own_updates), beliefs = given, carried[:2]
+        (period, controls, schedules), beliefs = given, carried[:2]
         if model.n_periods > 1:
             moves = (period > 0) & (period <= last_periods)
             beliefs = _predict_some(model, data, params, period - 1, beliefs, moves)
-        after, results = lax.scan(partial(_update, controls), (*beliefs, carried[2]), own_updates)
+        after, results = (*beliefs, carried[2]), []
+        for phase, schedule in zip(phases, schedules, strict=True):
+            after, own = lax.scan(partial(phase.update, controls), after, schedule)
+            results.append(own)
         return after, (results, after[:2])
 
     start = values[model.states], values[model.upper_chols], log_weights
-    _, (by_update, by_period) = lax.scan(
+    _, (by_phase, by_period) = lax.scan(
         run_period,
         tuple(jnp.broadcast_to(x, (n_obs, *x.shape)) for x in start),
-        (np.arange(model.n_periods), data.controls.swapaxes(0, 1), schedule),
+        (
+            np.arange(model.n_periods),
+            data.controls.swapaxes(0, 1),
+            [own.schedule for own in phases],
+        ),
     )
-    tables = {name: x[is_real].swapaxes(0, 1) for name, x in by_update.items()}
+    found = [
+        {name: x[own.is_real] for name, x in results.items()}
+        for own, results in zip(phases, by_phase, strict=True)
+    ]
+    by_update = (
+        items.tables(model, data, phases, found, log_weights) if model.is_limited else found[0]
+    )
+    tables = {name: x.swapaxes(0, 1) for name, x in by_update.items()}
     period_states, upper_chols = (x.swapaxes(0, 1) for x in by_period)
     return History(**tables, period_states=period_states, upper_chols=upper_chols)

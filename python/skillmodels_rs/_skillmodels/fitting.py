@@ -38,6 +38,7 @@ def fit(
     start_params: pd.DataFrame | None,
     fixed_params: pd.DataFrame | None,
     constraints: list[Any] | None,
+    measurement_models: Any,
     weights: Any,
     cluster: Any,
     n_starts: int | None,
@@ -55,7 +56,9 @@ def fit(
         and all(isinstance(c, om.constraints.Constraint) for c in constraints)
     ):
         raise TypeError("`constraints` must be a list of optimagic's constraints, or None.")
-    likelihood = inputs.checked_likelihood(model_spec, data, chs_options, mesh, weights)
+    likelihood = inputs.checked_likelihood(
+        model_spec, data, chs_options, mesh, weights, measurement_models=measurement_models
+    )
     if "design_info" in likelihood.options.estimate_ml_options:
         raise ValueError("`fit` takes `weights` and `cluster` in place of a `design_info`.")
 

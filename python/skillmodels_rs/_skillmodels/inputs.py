@@ -94,9 +94,18 @@ def checked_likelihood(
     weights: Any = None,
     *,
     acts_once: bool = True,
+    measurement_models: Any = None,
 ) -> Likelihood:
     refuse_unknown(spec, data=data, chs_options=options)
-    likelihood = Likelihood(spec, data, options, mesh, weights, acts_once=acts_once)
+    likelihood = Likelihood(
+        spec,
+        data,
+        options,
+        mesh,
+        weights,
+        acts_once=acts_once,
+        measurement_models=measurement_models,
+    )
     if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
@@ -109,6 +118,8 @@ def checked_likelihood(
 def _as_skillmodels_reads(likelihood: Likelihood) -> dict[str, Any]:
     """What `process_data` returns, but without JAX, so that it works after a fork."""
     arrays = likelihood.panel.arrays()._asdict()
+    listed = np.argsort(families.order(likelihood.processed, likelihood.limited))
+    arrays["measurements"] = arrays["measurements"][:, listed]
     return {name: x.swapaxes(0, 1).astype(np.float32, order="C") for name, x in arrays.items()}
 
 
@@ -166,7 +177,7 @@ def template_and_constraints(
     def with_fixed_values(params_template: pd.DataFrame, constraints: list[Any]) -> pd.DataFrame:
         return params_template.assign(value=likelihood.locate.fixed_values(constraints))
 
-    pinned = families.pinned_sds(likelihood.model, likelihood.index)
+    pinned = families.constraints(likelihood.model, likelihood.index, likelihood.merged)
     if likelihood.acts_once:
         pinned += amendments.resting_constraints(likelihood.spec, likelihood.index)
     build = original.get_maximization_inputs(
@@ -202,11 +213,18 @@ def with_our_likelihood(
     mesh: Mesh | None = None,
     weights: Any = None,
     own_starts: bool = True,
+    measurement_models: Any = None,
 ) -> dict[str, Any]:
     if not isinstance(split_dataset, int):
         raise TypeError("`split_dataset` must be an integer.")
     likelihood = checked_likelihood(
-        model_spec, data, chs_options, mesh, weights, acts_once=own_starts
+        model_spec,
+        data,
+        chs_options,
+        mesh,
+        weights,
+        acts_once=own_starts,
+        measurement_models=measurement_models,
     )
     template, constraints = template_and_constraints(
         likelihood, fixed_params, own_starts=own_starts

@@ -1,6 +1,7 @@
 """The likelihood of one model and data set, as functions of a `params` DataFrame."""
 
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from skillmodels_rs import _native
 from skillmodels_rs._data import reader
 from skillmodels_rs._data.panel import check_observed_factors
 from skillmodels_rs._filter import sample
-from skillmodels_rs._filter.model import Data
+from skillmodels_rs._filter.model import Data, Model
 from skillmodels_rs._fit.restrictions import Restrictions
 from skillmodels_rs._skillmodels import amendments, families, predict, tables
 from skillmodels_rs._skillmodels import model as model_processing
@@ -38,6 +39,7 @@ class Likelihood:
         weights: Any = None,
         *,
         acts_once: bool = True,
+        measurement_models: Any = None,
     ) -> None:
         """Unless each transition `acts_once` in a period, the model is skillmodels' own."""
         if not isinstance(options, CHSEstimationOptions | None):
@@ -51,24 +53,31 @@ class Likelihood:
         )
         processed = self.processed
         model_processing.check(processed)
-        self.index = model_processing.params_index(processed)
+        self.limited = families.declared(spec, measurement_models)
+        self.index = model_processing.params_index(processed, self.limited)
         self.acts_once = acts_once
         self._amended = amendments.Amendments(amendments.switched(spec) if acts_once else ())
-        self.model = model_processing.build(
-            spec, processed, self.index, self.options, self._amended
-        )
+        self.model = self._model(self._amended)
         n_all, tables = self.model.dynamics.n_all_factors, self.model.coefficients
         self._exponents = [
             at for _, x in amendments.ces_factors(spec) for at in tables[x][:, n_all]
         ]
         self.is_endogenous = [own.is_endogenous for own in spec.factors.values()]
-        self.panel = reader.read(data, model_processing.needs(processed))
+        self.needs = model_processing.needs(processed, self.limited)
+        self.panel = reader.read(data, self.needs)
         self.differences = [*model_processing.differences(spec, processed), *self.panel.differences]
         self.differences += amendments.differences(spec) * acts_once
         families.check_support(self.panel, self.model)
+        self.merged = families.empty_categories(self.panel, self.model)
+        families.merge(self.panel, self.merged)
         check_observed_factors(self.panel, self.model)
         self.weights = None if weights is None else reader.weights(data, self.panel, weights)
         self._last_read = self.index, np.arange(len(self.index))
+
+    def _model(self, amended: amendments.Amendments) -> Model:
+        return model_processing.build(
+            self.spec, self.processed, self.index, self.options, amended, self.limited
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         rebuilt = "rows", "sample", "processed", "data", "locate", "_with_limit"
@@ -102,9 +111,7 @@ class Likelihood:
             copy(self),
             self._amended._replace(limited=amendments.ces_factors(self.spec)),
         )
-        other.model = model_processing.build(
-            self.spec, self.processed, self.index, self.options, amended
-        )
+        other.model = self._model(amended)
         other._exponents = []
         return other
 
@@ -179,5 +186,7 @@ class Likelihood:
 
     def debug_loglike(self, params: pd.DataFrame) -> dict[str, Any]:
         vector, contributions = self.vector(params), self.loglikeobs(params)
-        found = tables.debug_tables(self.at(vector).model, self.rows, vector, self.processed)
+        info = self.processed.update_info.iloc[families.order(self.processed, self.limited)]
+        processed = replace(self.processed, update_info=info)
+        found = tables.debug_tables(self.at(vector).model, self.rows, vector, processed)
         return found | {"value": float(contributions.sum()), "contributions": contributions}

@@ -3,26 +3,31 @@
 import math
 from collections import defaultdict
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from skillmodels import CHSEstimationOptions, ModelSpec
+from skillmodels import CHSEstimationOptions, ModelSpec, TobitMeasurement
 from skillmodels.common.params_index import get_params_index
 
 from skillmodels_rs._data.reader import Needs
 from skillmodels_rs._filter.model import ONE, SWITCHES, ZERO, Model, Positions
 from skillmodels_rs._skillmodels import amendments, families, predict
 
+_NONE: families.Declared = MappingProxyType({})
 
-def params_index(processed: Any) -> pd.MultiIndex:
-    return get_params_index(
+
+def params_index(processed: Any, limited: families.Declared = _NONE) -> pd.MultiIndex:
+    index = get_params_index(
         update_info=processed.update_info,
         labels=processed.labels,
         dimensions=processed.dimensions,
         transition_info=processed.transition_info,
         endogenous_factors_info=processed.endogenous_factors_info,
     )
+    more = families.cutpoints(processed, limited)
+    return index.append(pd.MultiIndex.from_tuples(more, names=index.names)) if more else index
 
 
 def _n_periods(processed: Any) -> int:
@@ -35,18 +40,29 @@ def _periods(processed: Any) -> Positions:
     return np.array(processed.update_info.index.get_level_values(0), np.intp)
 
 
-def needs(processed: Any) -> Needs:
+def needs(processed: Any, limited: families.Declared = _NONE) -> Needs:
     """An anchoring update is named after its outcome and its factor, and reads the outcome."""
     labels, outcomes = processed.labels, processed.anchoring.outcomes
     columns = {f"{outcome}_{factor}": outcome for factor, outcome in outcomes.items()}
     updates = tuple((int(t), columns.get(name, name)) for t, name in processed.update_info.index)
+    updates = tuple(updates[k] for k in families.order(processed, limited))
     period_of = [labels.aug_periods_to_periods[t] for t in range(_n_periods(processed))]
     measured = {
         labels.aug_periods_to_periods[t] for t in _periods(processed)[~_is_anchoring(processed)]
     }
     is_measured = [t in measured for t in labels.periods]
+    discrete = {
+        x: getattr(own, "n_categories", 2)
+        for x, own in limited.items()
+        if not isinstance(own, TobitMeasurement)
+    }
     return Needs(
-        updates, np.array(period_of), is_measured, labels.controls[1:], labels.observed_factors
+        updates,
+        np.array(period_of),
+        is_measured,
+        labels.controls[1:],
+        labels.observed_factors,
+        discrete,
     )
 
 
@@ -156,6 +172,7 @@ def build(
     index: pd.MultiIndex,
     options: CHSEstimationOptions,
     amended: amendments.Amendments,
+    limited: families.Declared = _NONE,
 ) -> Model:
     check_sigma_points_scale(options)
     info = processed.update_info
@@ -184,18 +201,19 @@ def build(
         rests = {name: amendments.is_resting(spec, name, steps) for name in switched}
         coefficients[SWITCHES] = np.where(np.column_stack(list(rests.values())), ONE, ZERO)
         borrowed = {name: coefficients[name][steps ^ own] for name, own in rests.items()}
-    kappa = options.sigma_points_scale
+    kappa, order = options.sigma_points_scale, families.order(processed, limited)
+    kinds = families.of_updates(processed, limited, index)
     return Model(
         n_params=len(index),
         weights=table("mixture_weights", n_mixtures),
         states=table("initial_states", n_mixtures, n),
         upper_chols=upper_chols,
         periods=_periods(processed),
-        is_anchoring=_is_anchoring(processed),
-        families=families.of_columns(spec, [name for _, name in needs(processed).updates]),
-        loadings=_loadings(processed, index),
-        controls=table("controls", len(info), -1),
-        meas_sds=table("meas_sds", len(info)),
+        is_anchoring=_is_anchoring(processed)[order],
+        families=tuple(kinds[k] for k in order),
+        loadings=_loadings(processed, index)[order],
+        controls=table("controls", len(info), -1)[order],
+        meas_sds=table("meas_sds", len(info))[order],
         anchoring_scaling_factors=scales,
         anchoring_constants=constants,
         shock_sds=table("shock_sds", n_periods - 1, n),

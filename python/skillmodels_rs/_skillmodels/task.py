@@ -56,8 +56,15 @@ class Task:
         self.upper = np.fmin(
             template["upper_bound"].to_numpy(), _column(start_params, "upper_bound", index)
         )
-        # The model's only ordering is that of the components, which the search sees to.
-        unordered = [c for c in implied if not isinstance(c, om.IncreasingConstraint)]
+        # The search sees to the order of the components.
+        unordered = [
+            c
+            for c in implied
+            if not (
+                isinstance(c, om.IncreasingConstraint)
+                and self.locate(c.selector)[0] in likelihood.model.states
+            )
+        ]
         self.restrictions, is_kept, self.nonlinear = translation.translate(
             [*unordered, *constraints], self.locate, self.lower, self.upper
         )
@@ -74,7 +81,8 @@ class Task:
         self.is_open, self.likelihood = np.isnan(given), likelihood.at(given)
         if likelihood.options.start_params_strategy != "amn":
             self._refuse(
-                self.is_open, "`start_params` must give a start value, as the strategy gives none,"
+                self.is_open & ~index.isin(["cutpoints"], level=0),
+                "`start_params` must give a start value, as the strategy gives none,",
             )
         given = np.clip(given, *self.restrictions.box)
         self.start = self._guess(given) if self.is_open.any() else given

@@ -35,6 +35,13 @@ def rounded(data: pd.DataFrame) -> pd.DataFrame:
     return single.astype(dict.fromkeys(columns, np.float64))
 
 
+def _varied(data: pd.DataFrame) -> pd.DataFrame:
+    """A limited measurement may be constant in a period, and a Gaussian one may not."""
+    by_period = data.groupby(level=1)
+    is_constant = by_period.transform("min") == by_period.transform("max")
+    return data.mask(is_constant, data + np.c_[data.index.codes[0] % 2])
+
+
 def without_start_values(options: CHSEstimationOptions | None) -> CHSEstimationOptions:
     return replace(options or CHSEstimationOptions(), start_params_strategy="none")
 
@@ -74,23 +81,11 @@ def _remembered(
 def _compare_in_pieces(
     spec: ModelSpec, data: pd.DataFrame, chs_options: CHSEstimationOptions
 ) -> str | None:
-    """skillmodels may follow the declared families of measurements, or ignore them."""
-    data = rounded(data)
-    ours = Likelihood(spec, data, chs_options, acts_once=False)
-    difference = _compare_with(ours, spec)
-    if difference and ours.model.is_limited:
-        gaussian = Likelihood(
-            spec._replace(measurement_models={}), data, chs_options, acts_once=False
-        )
-        return _compare_with(gaussian, spec) and difference
-    return difference
-
-
-def _compare_with(ours: Likelihood, spec: ModelSpec) -> str | None:
+    """Its treatment of limited measurements is not ours, so all count as Gaussian."""
+    spec = spec._replace(measurement_models={})
+    ours = Likelihood(spec, _varied(rounded(data)), chs_options, acts_once=False)
     data, chs_options = ours.data, ours.options
     params = _trial_params(ours.index, spec, data)
-    # A version that follows the families may never read a probit's sd.
-    params.iloc[ours.model.probit_sds, 0] = 1.0
     actual = ours.loglikeobs(params)
     entries = len(ours.model.periods) * spec.n_mixtures * len(spec.factors) ** 2
     size = min(_MOST_INDIVIDUALS, max(1, _MOST_ENTRIES // entries))

@@ -45,6 +45,7 @@ def first_guess(
     found = moments.measure(model, limited.unlimited(model, data), guess)
     standard = factors.fit(model, found, guess)
     found, standard = factors.with_stand_ins(found, standard, variables[model.meas_sds])
+    found, standard = limited.as_responses(model, data, found, standard, guess)
     regressions = transitions.regress(standard)
 
     scales = measurement.fit_scales(model, found, standard, regressions.slopes, equations, guess)

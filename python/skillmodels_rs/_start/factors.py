@@ -160,6 +160,8 @@ def fit(model: Model, moments: Moments, guess: Guess) -> Standard:
     with_nodes = np.zeros((len(others), n_nodes))
     if len(used):
         errors = np.append(guess[model.meas_sds], np.zeros(len(seen) - n_updates)) / moments.sds
+        # The noise of a discrete measurement is not that of its stand-in.
+        errors[:n_updates][[family.is_discrete for family in model.families]] = np.nan
         correlations, pairs = moments.correlations[:, used], moments.counts[:, used]
         reliabilities = np.maximum(1 - errors[used] ** 2, 0.05)
         a, among = _alternate(correlations[used], pairs[used], groups, reliabilities)

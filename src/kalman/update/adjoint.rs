@@ -107,21 +107,14 @@ impl<T: Real> Group<T> {
 
     /// Step 2 in reverse, for the measurement that found the group at `before`. Returns the
     /// cotangents of the equation and of the target.
-    #[inline(always)]
-    pub fn absorb_adjoint(
-        &self, absorbed: Absorbed<T>, residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
-    ) -> (Equation<T>, T) {
-        let kept = absorbed.equation.noise * absorbed.residual.precision;
-        let kept = T::select(absorbed.present, kept, kept.constant(1.0));
-        self.advance_adjoint(absorbed, kept, residual_bar, bar)
-    }
-
+    ///
     /// The measurement moved the mean u and the variance w of `dᵀx` to `u + λ w e / S` and `r w`.
     #[inline(always)]
-    pub(super) fn advance_adjoint(
-        &self, Absorbed { before, equation, residual, .. }: Absorbed<T>, r: T,
+    pub fn absorb_adjoint(
+        &self, Absorbed { before, equation, residual, present }: Absorbed<T>,
         residual_bar: ResidualBar<T>, bar: &mut GroupBar<T>,
     ) -> (Equation<T>, T) {
+        let r = T::select(present, equation.noise * residual.precision, self.mean.constant(1.0));
         let (loading, v) = (equation.loading, self.variance);
         let (reach, scaled) = (loading * before.left, residual.value * residual.precision);
         let gain = reach * residual.precision;

@@ -4,7 +4,7 @@
 //! made triangular. Then it is a [`Group`] of one.
 
 use super::{
-    Absorbed, BeliefBar, Direction, Equation, Group, Limited, Residual, ResidualBar, TRAIL_VECTORS,
+    Absorbed, BeliefBar, Direction, Equation, Group, Residual, ResidualBar, TRAIL_VECTORS,
 };
 use crate::kalman::cholesky::complete;
 use crate::kalman::triangularize::{Stack, StackBar, unit_scale};
@@ -21,8 +21,6 @@ pub struct General<T> {
     pub change: Vec<T>,
     pub upper_chol: Vec<T>,
     pub residual: Residual<T>,
-    /// If the measurement had a side.
-    pub limited: Option<Limited<T>>,
     stack: Stack<T>,
     direction: Vec<T>,
     equation: Equation<T>,
@@ -53,7 +51,6 @@ impl<T: Real> General<T> {
             change: filled(zero, n),
             upper_chol: filled(zero, n * n),
             residual: Residual { value: zero, precision: zero },
-            limited: None,
             stack: Stack::new(zero, n, n),
             direction: filled(zero, n),
             equation: Equation { loading: zero.constant(1.0), noise: zero },
@@ -62,11 +59,10 @@ impl<T: Real> General<T> {
         }
     }
 
-    /// `error` is the measurement less its expected value. For `side`, see [`Group::absorb_limited`].
+    /// `error` is the measurement less its expected value.
     #[inline(always)]
     pub fn forward(
-        &mut self, n: usize, upper: &[T], loadings: &[T], sd: T, (error, side): (T, Option<T>),
-        present: T::Mask,
+        &mut self, n: usize, upper: &[T], loadings: &[T], sd: T, error: T, present: T::Mask,
     ) {
         let mut size = sd.abs();
         for j in 0..n {
@@ -88,20 +84,7 @@ impl<T: Real> General<T> {
         let direction = Direction::Combination(&self.direction);
         self.equation.noise = (sd * self.unit) * (sd * self.unit);
         self.group = Group::project(n, direction, belief.view(), &mut self.trail);
-        let target = error * self.unit;
-        (self.residual, self.limited) = match side {
-            None => (self.group.absorb(self.equation, target, present), None),
-            Some(side) => {
-                let (Residual { value, precision }, limited) =
-                    self.group.absorb_limited(self.equation, target, side, present);
-                // A deviance residual has no units, so it takes the new one like any other.
-                let unit = T::select(side.equals(sd.constant(0.0)), sd.constant(1.0), self.unit);
-                (
-                    Residual { value: value * unit, precision: precision / (unit * unit) },
-                    Some(limited),
-                )
-            }
-        };
+        self.residual = self.group.absorb(self.equation, error * self.unit, present);
         self.group.apply(n, direction, &mut self.trail, belief, &mut self.stack.sizes);
     }
 
@@ -126,13 +109,7 @@ impl<T: Real> General<T> {
         let mut own = group.apply_adjoint(n, direction, &self.trail, belief);
         let (before, equation) = (Group::new(self.unit, self.unit).progress, self.equation);
         let absorbed = Absorbed { before, equation, residual: self.residual, present };
-        let (equation_bar, error_bar) = match self.limited {
-            None => group.absorb_adjoint(absorbed, residual_bar, &mut own),
-            Some(limited) => {
-                let absorbed = Absorbed { residual: limited.equivalent, ..absorbed };
-                group.absorb_limited_adjoint(absorbed, limited, residual_bar, &mut own)
-            }
-        };
+        let (equation_bar, error_bar) = group.absorb_adjoint(absorbed, residual_bar, &mut own);
         let after = Belief { state: &self.change, upper_chol: &self.upper_chol };
         group.direction_adjoint(n, &self.trail, after, own, belief, loadings);
         group.project_adjoint(n, direction, &self.trail, own, belief);

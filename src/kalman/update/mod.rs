@@ -24,14 +24,13 @@
 
 mod adjoint;
 pub mod general;
-mod limited;
+pub mod limited;
 mod pooled;
 
 use super::{Belief, BeliefMut};
 use crate::real::{Real, dot, scratch, unroll};
 use crate::slices::{take, take_mut};
 pub use adjoint::{Absorbed, BeliefBar, GroupBar, ResidualBar};
-pub use limited::Limited;
 
 /// Below this ρ, whose inverse could overflow, a measurement counts as exact.
 const EXACT: f64 = 1e-300;
@@ -99,6 +98,11 @@ pub struct Residual<T> {
 }
 
 impl<T: Real> Residual<T> {
+    #[inline(always)]
+    pub fn only_if(self, mask: T::Mask) -> Self {
+        Self { value: self.value.only_if(mask), precision: self.precision.only_if(mask) }
+    }
+
     /// √S, or 1 for a missing measurement.
     #[inline(always)]
     pub fn sd(self, present: T::Mask) -> T {
@@ -173,10 +177,10 @@ impl<T: Real> Group<T> {
     #[inline(always)]
     fn residual(&self, equation: Equation<T>, target: T, present: T::Mask) -> Residual<T> {
         let (Equation { loading, noise }, Progress { shift, left }) = (equation, self.progress);
-        let value =
-            self.variance.mul_add(shift, self.mean).mul_add(-loading, target).only_if(present);
-        let precision =
-            (loading * self.variance).mul_add(loading * left, noise).recip().only_if(present);
+        // As in the pooled adjoint, so that both meet the same rounding of a large mean.
+        let (error, cross) = (self.mean.mul_add(-loading, target), loading * self.variance);
+        let value = cross.mul_add(-shift, error).only_if(present);
+        let precision = cross.mul_add(loading * left, noise).recip().only_if(present);
         Residual { value, precision }
     }
 

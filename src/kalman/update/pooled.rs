@@ -18,6 +18,9 @@ const LEAST_LEFT: f64 = 1e-3;
 
 #[derive(Clone, Copy)]
 pub struct Pooled<T> {
+    /// m, `v a`, and their sum û.
+    before: T,
+    change: T,
     mean: T,
     on_mean: T,
     on_variance: T,
@@ -34,6 +37,8 @@ impl<T: Real> Group<T> {
         }
         (bar.mean, bar.variance) = (density_bar * shift, half * shift.mul_add(shift, -self.shrink));
         Some(Pooled {
+            before: self.mean,
+            change: self.variance * shift,
             mean: self.variance.mul_add(shift, self.mean),
             on_mean: left * bar.belief_mean,
             on_variance: left * left.mul_add(bar.belief_variance, half * self.variance),
@@ -51,7 +56,8 @@ impl<T: Real> Pooled<T> {
         let precision = precision.only_if(present);
         let (p, r) = (
             loading * precision,
-            (self.mean.mul_add(-loading, target) * precision).only_if(present),
+            (self.change.mul_add(-loading, self.before.mul_add(-loading, target)) * precision)
+                .only_if(present),
         );
         let (pull, own, squeeze) = (self.on_mean * p, self.density_bar * r, self.on_variance * p);
         let target_bar = pull - own;
