@@ -25,7 +25,16 @@ DEFAULT_SECTIONS = (
     "fit",
     "script",
 )
-SECTIONS = *DEFAULT_SECTIONS, "maxima", "starts", "coverage", "limited", "threads", "gpu"
+SECTIONS = (
+    *DEFAULT_SECTIONS,
+    "maxima",
+    "starts",
+    "coverage",
+    "limited",
+    "policies",
+    "threads",
+    "gpu",
+)
 FLAGS = {
     "--quick": "a few small cases, to see that all runs",
     "--full": "also run tuned JAX, which compiles slowly, where no target needs it",
@@ -41,7 +50,7 @@ def _parse_arguments() -> argparse.Namespace:
         nargs="*",
         choices=SECTIONS,
         metavar="section",
-        help=f"any of {', '.join(SECTIONS)}; by default all but the last six",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last seven",
     )
     parser.add_argument(
         "--only",

@@ -47,6 +47,8 @@ mod estimate;
 mod runner;
 
 mod decoder;
+#[cfg(feature = "python")]
+mod simulation;
 
 mod api;
 #[cfg(any(fuzzing, test))]

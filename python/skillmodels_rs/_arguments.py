@@ -130,3 +130,9 @@ def require_level(level: Any) -> None:
         raise TypeError("`level` must be a number, such as 0.95.")
     if not 0 < level < 1:
         raise ValueError(f"`level` must lie between 0 and 1, but is {level}.")
+
+
+def require_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"`{name}` must be True or False.")
+    return value

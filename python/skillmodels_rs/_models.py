@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from skillmodels_rs._arguments import require_flag
 from skillmodels_rs._comparison import Comparison
 
 if TYPE_CHECKING:
@@ -31,10 +32,7 @@ def accelerate(
         predict_only: Swap only the predict step, and keep the rest of skillmodels' filter.
         filter_only: Keep skillmodels' start values, optimiser and standard errors.
     """
-    for name, flag in {"predict_only": predict_only, "filter_only": filter_only}.items():
-        if not isinstance(flag, bool):
-            raise TypeError(f"`{name}` must be True or False.")
-    if predict_only and filter_only:
+    if require_flag("predict_only", predict_only) & require_flag("filter_only", filter_only):
         raise ValueError("`predict_only` and `filter_only` cannot both be True.")
     from skillmodels_rs import _modes, _workers  # noqa: F401
 

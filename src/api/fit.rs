@@ -53,8 +53,11 @@ impl Fit {
     /// (n_params, n_params), with NaN for each parameter that has no standard error.
     pub fn covariance(&self, method: Method<'_>) -> Result<Array2<f64>> {
         let size = self.0.params().len();
-        Ok(Array2::from_shape_vec((size, size), guarded(|| self.0.covariance(method))?.matrix)
-            .expect("it is square"))
+        Ok(Array2::from_shape_vec(
+            (size, size),
+            guarded(|| Ok(self.0.covariance(method)?.matrix(&self.0.standings)))?,
+        )
+        .expect("it is square"))
     }
 
     /// The roots of the covariance's diagonal.

@@ -41,12 +41,18 @@ pub enum Gap {
     OneUnit,
 }
 
+/// Of the coordinates that a method determines.
 pub struct Covariance {
-    /// (n_params, n_params), with NaN for each parameter that has no standard error.
-    pub matrix: Vec<f64>,
+    /// The parameters' derivatives in them.
+    pub(super) jacobian: Jacobian,
+    pub(super) inner: Mat<f64>,
+    /// The directions that the method leaves open, beyond the flat ones, and why.
+    pub(super) open: (Vec<Vec<f64>>, Gap),
+    /// With clusters: those, and the matrix that turns a score into its influence.
+    pub(super) clustered: Option<(Clusters, Mat<f64>)>,
+    /// For each parameter, whether it rests on a single cluster or individual.
+    pub(super) is_lone: Vec<bool>,
     pub gaps: Vec<Option<Gap>>,
-    /// With clusters, each parameter's effective number of them.
-    pub n_clusters: Option<Vec<f64>>,
 }
 
 /// Minus the Hessian in the coordinates that the verdict keeps. Its other entries are zero.
@@ -100,17 +106,16 @@ impl Covariance {
                     &known.rank.kept,
                     WEAK / 100.0,
                 );
-                note(is_lost(&whole, &of_data), Gap::FewIndividuals);
                 &of_data
             }
             Method::Jacobian => &known.rank,
-            _ => {
-                let Curvature { rank, .. } = curvature()?;
-                note(is_lost(&whole, rank), Gap::NotConcave);
-                rank
-            }
+            _ => &curvature()?.rank,
         };
-        let (jacobian, inverse, mut n_clusters) = (whole.select(&rank.kept), rank.inverse(), None);
+        let gap = if method == Method::Jacobian { Gap::FewIndividuals } else { Gap::NotConcave };
+        let open = (if std::ptr::eq(rank, &known.rank) { vec![] } else { rank.directions() }, gap);
+        note(if open.0.is_empty() { vec![] } else { is_lost(&whole, rank) }, gap);
+        let (jacobian, inverse, mut is_lone) =
+            (whole.select(&rank.kept), rank.inverse(), vec![false; standings.len()]);
         let meat = match method {
             Method::Jacobian | Method::Hessian => None,
             Method::Robust => {
@@ -120,7 +125,7 @@ impl Covariance {
                         of_individual: (0..problem.weights.len()).collect(),
                         ..Clusters::default()
                     };
-                    note(Clustered::new(estimator, verdict, &each)?.rests_on_one()?, Gap::OneUnit);
+                    is_lone = Clustered::new(estimator, verdict, &each)?.rests_on_one()?;
                 }
                 let all = std::slice::from_ref(&(0..rank.kept.len())).to_vec();
                 problem.outer_products(point, &jacobian, |weight| weight, &all)?.pop()
@@ -128,10 +133,7 @@ impl Covariance {
             Method::Clustered(clusters) => {
                 let own = Clustered::new(estimator, verdict, clusters)?;
                 let meat = own.covariance_of_scores(&jacobian)?;
-                note(own.rests_on_one()?, Gap::OneUnit);
-                n_clusters = Some(
-                    own.effective_numbers(&jacobian, jacobian.product(inverse.as_ref()).as_ref())?,
-                );
+                is_lone = own.rests_on_one()?;
                 Some(meat)
             }
         };
@@ -144,16 +146,22 @@ impl Covariance {
             dense::symmetrize(sandwich.as_mut());
             sandwich
         });
-        let has_error: Vec<_> = standings
+        note(is_lone.clone(), Gap::OneUnit);
+        let clustered = if let Method::Clustered(own) = method {
+            Some((own.clone(), inverse.clone()))
+        } else {
+            None
+        };
+        Ok(Self { jacobian, inner: inner.unwrap_or(inverse), open, clustered, is_lone, gaps })
+    }
+
+    /// (n_params, n_params), with NaN for each parameter that has no standard error.
+    pub fn matrix(&self, standings: &[Standing]) -> Vec<f64> {
+        let has_error = standings
             .iter()
-            .zip(&gaps)
-            .map(|(own, gap)| *own == Standing::Estimated && gap.is_none())
-            .collect();
-        Ok(Self {
-            matrix: expanded(&inner.unwrap_or(inverse), &jacobian, &has_error),
-            gaps,
-            n_clusters,
-        })
+            .zip(&self.gaps)
+            .map(|(own, gap)| *own == Standing::Estimated && gap.is_none());
+        expanded(&self.inner, &self.jacobian, &has_error.collect::<Vec<_>>())
     }
 }
 

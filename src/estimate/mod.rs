@@ -10,6 +10,7 @@ mod components;
 mod constraints;
 mod coordinates;
 mod covariance;
+mod delta;
 mod draws;
 mod estimator;
 mod fit;

@@ -116,7 +116,7 @@ impl Jacobian {
     }
 
     /// Terms that cancel give an exact zero, so a direction that changes nothing has no information.
-    fn pull_back(&self, rows: &[(f64, &[f64])], mut to: MatMut<f64>) {
+    pub fn pull_back(&self, rows: &[(f64, &[f64])], mut to: MatMut<f64>) {
         let mut block = vec![[0.0; TOGETHER]; self.n_params];
         let mut found = vec![[0.0; TOGETHER]; self.columns.len()];
         for (index, rows) in rows.chunks(TOGETHER).enumerate() {

@@ -1,5 +1,6 @@
 //! An estimate with its verdict, covariances and draws, for Python.
 
+use faer::Mat;
 use ndarray::Array2;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -27,11 +28,61 @@ fn table<'py>(py: Python<'py>, entries: Vec<f64>, width: usize) -> Bound<'py, Py
     Array2::from_shape_vec(shape, entries).expect("it has whole rows").into_pyarray(py)
 }
 
+fn array(py: Python, matrix: &Mat<f64>) -> Py<PyArray2<f64>> {
+    Array2::from_shape_fn(matrix.shape(), |at| matrix[at]).into_pyarray(py).unbind()
+}
+
+fn gaps(all: &[Option<estimate::Gap>]) -> Vec<Option<Gap>> {
+    all.iter().map(|own| own.map(Gap::from)).collect()
+}
+
+/// By one method, with the estimate that it belongs to.
+#[pyclass(frozen)]
+pub struct Covariance(Py<PyEstimate>, estimate::Covariance);
+
 #[pyclass(frozen, get_all)]
-pub struct Covariance {
-    matrix: Py<PyArray2<f64>>,
+pub struct Delta {
+    covariance: Py<PyArray2<f64>>,
+    loose: Py<PyArray2<f64>>,
+    at_bounds: Py<PyArray2<f64>>,
+    is_lost: Vec<bool>,
     gaps: Vec<Option<Gap>>,
     n_clusters: Option<Vec<f64>>,
+}
+
+#[pymethods]
+impl Covariance {
+    fn matrix<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let standings = &self.0.get().0.standings;
+        Ok(table(py, detached(py, || Ok(self.1.matrix(standings)))?, standings.len()))
+    }
+
+    #[getter]
+    fn gaps(&self) -> Vec<Option<Gap>> {
+        gaps(&self.1.gaps)
+    }
+
+    fn n_clusters(&self, py: Python) -> PyResult<Option<Vec<f64>>> {
+        detached(py, || self.0.get().0.n_clusters(&self.1))
+    }
+
+    /// For the functions that have the rows of `gradients`.
+    fn delta(&self, py: Python, gradients: PyReadonlyArray2<f64>) -> PyResult<Delta> {
+        let (estimate, width) = (&self.0.get().0, gradients.as_array().ncols());
+        crate::error::check_shape("gradients", &[width], &[estimate.standings.len()])?;
+        let rows: Vec<_> = gradients.as_slice()?.chunks(width).collect();
+        let found = detached(py, || estimate.delta(&self.1, &rows))?;
+        let [covariance, loose, at_bounds] =
+            [&found.covariance, &found.loose, &found.at_bounds].map(|own| array(py, own));
+        Ok(Delta {
+            covariance,
+            loose,
+            at_bounds,
+            is_lost: found.is_lost,
+            gaps: gaps(&found.gaps),
+            n_clusters: found.n_clusters,
+        })
+    }
 }
 
 #[pyclass(frozen, get_all)]
@@ -123,7 +174,7 @@ impl PyEstimate {
     }
 
     fn covariance(
-        &self, py: Python, method: Method, design: Option<Design>, progress: Progress,
+        own: Py<Self>, py: Python, method: Method, design: Option<Design>, progress: Progress,
     ) -> PyResult<Covariance> {
         let clusters = design.map(Clusters::from);
         let method = match method {
@@ -133,14 +184,14 @@ impl PyEstimate {
                 clusters.as_ref().map_or(estimate::Method::Robust, estimate::Method::Clustered)
             }
         };
-        let estimate::Covariance { matrix, gaps, n_clusters } =
-            reporting(py, progress, || self.0.covariance(method))?;
-        let matrix = table(py, matrix, gaps.len()).unbind();
-        Ok(Covariance {
-            matrix,
-            gaps: gaps.into_iter().map(|own| own.map(Gap::from)).collect(),
-            n_clusters,
-        })
+        let found = reporting(py, progress, || own.get().0.covariance(method))?;
+        Ok(Covariance(own, found))
+    }
+
+    /// For each parameter, a change that is about its standard error given the others.
+    #[getter]
+    fn units(&self) -> Vec<f64> {
+        self.0.units()
     }
 
     /// For each parameter, whether dropping a single cluster leaves it unidentified.

@@ -144,6 +144,11 @@ impl PyEstimator {
         reporting(py, progress, || starts.checked()?.best(&self.0))
     }
 
+    /// One search, which leaves the components' labels as they are.
+    fn climb(&self, py: Python, start: Vec<f64>, progress: Progress) -> PyResult<PyEstimate> {
+        reporting(py, progress, || race::single(&self.0, &start).map(PyEstimate))
+    }
+
     /// Judges these parameters, which stay where they are or land on a bound that is very near.
     fn at(&self, py: Python, params: Vec<f64>) -> PyResult<PyEstimate> {
         detached(py, || Estimate::at(&self.0, &params).map(PyEstimate))

@@ -6,6 +6,7 @@ mod estimator;
 mod foreign;
 mod kinds;
 mod sample;
+mod simulation;
 
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
 use pyo3::prelude::*;
@@ -90,6 +91,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<estimator::PyRegion>()?;
     module.add_class::<estimator::PyEstimator>()?;
     module.add_class::<estimate::PyEstimate>()?;
+    module.add_class::<simulation::Simulator>()?;
+    module.add_class::<simulation::PySimulation>()?;
+    module.add_class::<estimate::Covariance>()?;
     module.add_class::<kinds::Outcome>()?;
     module.add_class::<kinds::Status>()?;
     module.add_class::<kinds::Method>()?;

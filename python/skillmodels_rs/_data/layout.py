@@ -15,9 +15,13 @@ _TIME = re.compile(r"\b(t|period|wave|year|time|date|age|round|month|quarter|gra
 _INDIVIDUAL = re.compile(r"id\b|\b(i|individual|person|child|subject|respondent|student|case)\b")
 
 
+Labels = tuple[Any, ...]
+"""One for each period of a model, or None for a wave without rows."""
+
+
 class Layout(NamedTuple):
     ids: pd.Index
-    periods: tuple[Any, ...]
+    periods: Labels
     rows: Positions
     differences: tuple[str, ...]
 
@@ -75,8 +79,9 @@ def _as_skillmodels_reads(index: pd.MultiIndex, n_periods: int) -> Positions:
     return _table(np.cumsum(np.bincount(ids) > 0)[ids] - 1, periods, rows.to_numpy(), n_periods)
 
 
-def locate(index: pd.Index, is_measured: Sequence[bool]) -> Layout:
-    """`is_measured` says for each period whether the model has a measurement in it."""
+def locate(index: pd.Index, is_measured: Sequence[bool], of_fit: Labels = ()) -> Layout:
+    """`is_measured` says for each period whether the model has a measurement in it. Labels mean
+    what they meant in a fit, if it had them."""
     _check(index)
     n_periods = len(is_measured)
     (id_level, period_level), (id_codes, period_codes) = index.levels, index.codes
@@ -89,7 +94,10 @@ def locate(index: pd.Index, is_measured: Sequence[bool]) -> Layout:
         )
     id_of_code = np.zeros(len(id_level), np.intp)
     id_of_code[used_ids], ids = id_level.take(used_ids).factorize(sort=True)
-    periods = period_labels.place(period_level.take(used_periods), period_level, is_measured)
+    used = period_level.take(used_periods)
+    periods = (
+        of_fit if set(used) <= set(of_fit) else period_labels.place(used, period_level, is_measured)
+    )
     known = {label: t for t, label in enumerate(periods) if label is not None}
     period_of_code = np.array([known.get(label, n_periods) for label in period_level.tolist()])
     positions = np.arange(len(index))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skillmodels_rs._data import layout
+from skillmodels_rs._data.layout import Labels
 from skillmodels_rs._data.panel import Floats, Mask, Panel, filled, is_followed
 from skillmodels_rs._filter.model import Positions
 from skillmodels_rs._warnings import warn
@@ -71,9 +72,9 @@ def _codes(frame: pd.DataFrame, name: str, n_categories: int) -> Floats:
     return _numbers(frame, name)
 
 
-def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
+def _gather(frame: pd.DataFrame, needs: Needs, periods_of_fit: Labels) -> Panel:
     updates, period_of, is_measured, controls, observed, n_categories = needs
-    found = layout.locate(frame.index, is_measured)
+    found = layout.locate(frame.index, is_measured, periods_of_fit)
 
     by_column = defaultdict(list)
     for k, (t, name) in enumerate(updates):
@@ -114,7 +115,7 @@ def _gather(frame: pd.DataFrame, needs: Needs) -> Panel:
     )
 
 
-def _unusable_variables(panel: Panel, needs: Needs, is_measured: Mask) -> Iterator[str]:
+def _constant_measurements(panel: Panel, needs: Needs) -> Iterator[str]:
     is_constant = np.fmin.reduce(panel.measurements, 1) == np.fmax.reduce(panel.measurements, 1)
     for k in np.flatnonzero(
         is_constant & [name not in needs.n_categories for _, name in panel.updates]
@@ -122,6 +123,9 @@ def _unusable_variables(panel: Panel, needs: Needs, is_measured: Mask) -> Iterat
         t, name = panel.updates[k]
         where = panel.name_of_period(panel.period_of[t])
         yield f"The measurement {name!r} has no variance in {where}. Remove it from that period."
+
+
+def _gaps(panel: Panel, is_measured: Mask) -> Iterator[str]:
     needs_controls = panel.by_period(is_measured).any(axis=1)
     for name, table in panel.controls.items():
         for period in np.flatnonzero(np.isnan(table).all(axis=1) & needs_controls).tolist():
@@ -167,13 +171,14 @@ def _remove_infinities(panel: Panel, columns: dict[str, Floats], is_read: Mask) 
         table[is_infinite] = filled(table, ~np.isfinite(table), axis=1)[is_infinite]
 
 
-def read(frame: pd.DataFrame, needs: Needs) -> Panel:
-    """Check and copy what a model uses of `frame`."""
+def read(frame: pd.DataFrame, needs: Needs, periods_of_fit: Labels = ()) -> Panel:
+    """Check and copy what a model uses of `frame`. After a fit, no variable needs to vary."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"`data` must be a DataFrame, but is a {type(frame).__name__}.")
-    panel = _gather(frame, needs)
+    panel = _gather(frame, needs, periods_of_fit)
     is_measured = panel.is_measured()
-    if problems := list(_unusable_variables(panel, needs, is_measured)):
+    constants = () if periods_of_fit else _constant_measurements(panel, needs)
+    if problems := [*constants, *_gaps(panel, is_measured)]:
         raise ValueError("\n- ".join(["The model cannot use `data`.", *problems]))
     _drop_rows_without_controls(panel, is_measured)
     is_measured &= ~panel.is_dropped

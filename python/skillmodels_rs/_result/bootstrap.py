@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +16,30 @@ if TYPE_CHECKING:
 
 # It stands for infinity where quantiles are interpolated.
 _HUGE = 1e300
+
+
+Function = Callable[[Any], Any]
+"""From a Series of parameters to a number or a Series."""
+
+
+def evaluate(function: Function, params: pd.Series, index: pd.Index | None = None) -> pd.Series:
+    """Its result as a Series, which must have the `index` if there is one."""
+    import pandas as pd
+
+    if not callable(function):
+        raise TypeError(f"`function` must be callable, but is a {type(function).__name__}.")
+    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+        result = function(params)
+    labelled = pd.Series(result) if isinstance(result, dict) else result
+    numbers = np.atleast_1d(np.asarray(labelled))
+    if numbers.dtype.kind not in "iuf" or numbers.ndim != 1 or not numbers.size:
+        raise TypeError(
+            f"`function` must return a number or a Series of numbers, but returns {result!r}."
+        )
+    found = pd.Series(numbers.astype(float), getattr(labelled, "axes", [None])[0])
+    if index is not None and not found.index.equals(index):
+        raise ValueError("`function` must return the same entries for all parameters.")
+    return found
 
 
 def percentiles(draws: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -42,6 +67,8 @@ class Bootstrap:
     """How many individuals or clusters each draw takes."""
     loglikelihood: float
     """Of the fit to the whole sample."""
+    params: pd.Series
+    """Its estimates, with NaN for those that are arbitrary."""
 
     @staticmethod
     def join(parts: Iterable[Bootstrap]) -> Bootstrap:
@@ -86,6 +113,34 @@ class Bootstrap:
         """
         require_level(level)
         return percentiles(self.estimates[self.converged], level).where(self.has_interval, axis=0)
+
+    def derive(self, function: Function, level: float = 0.95) -> pd.DataFrame:
+        """A table of functions of the parameters, with their percentile intervals.
+
+        Args:
+            function: Takes the Series of values, and returns a number or a Series.
+            level: The share of the draws that an interval holds.
+        """
+        import pandas as pd
+
+        require_level(level)
+        values = evaluate(function, self.params)
+        # What has no interval is arbitrary in each draw, unless it is the same in all.
+        draws = self.estimates[self.converged]
+        draws = draws.loc[:, self.has_interval | (draws == self.params).all()].reindex(
+            columns=draws.columns
+        )
+        with np.errstate(all="ignore"):
+            rows = [evaluate(function, row, values.index).to_numpy() for _, row in draws.iterrows()]
+            found = pd.DataFrame(np.reshape(rows, (-1, len(values))), columns=values.index)
+            errors = found.std().mask(np.isinf(found).any())
+        tails = pd.concat([(found <= 0).sum(), (found >= 0).sum()], axis=1).min(axis=1)
+        table = pd.DataFrame({"value": values, "standard_error": errors})
+        table[["ci_lower", "ci_upper"]] = percentiles(found, level).to_numpy()
+        counts = found.count()
+        return table.assign(
+            p_value=(2 * (tails + 1) / (counts + 1)).clip(upper=1).where(counts > 0)
+        )
 
     def __repr__(self) -> str:
         n_failed = int((~self.converged).sum())

@@ -41,6 +41,9 @@ def run(
         int(seed),
         sampling.n_units,
         estimate.loglike,
+        pd.Series(estimate.params, index).mask(
+            np.isin(status, ["unused", "unidentified", "diverges"])
+        ),
     )
     lines = [repr(result)] * (not result.converged.all())
     lines += _troubles(result, sum(sum(own.has_further_bound) for own in parts))

@@ -2,52 +2,45 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skillmodels_rs import _native
-from skillmodels_rs._arguments import require_count, require_level
-from skillmodels_rs._data.panel import Panel
+from skillmodels_rs._arguments import require_count, require_flag, require_level
 from skillmodels_rs._filter.sample import Vector
 from skillmodels_rs._fit import progress
-from skillmodels_rs._fit.clusters import Sampling
-from skillmodels_rs._fit.restrictions import Restrictions
 from skillmodels_rs._fit.search import Found
 from skillmodels_rs._fit.verdict import Verdict
+from skillmodels_rs._result import bias, delta, errors, hypotheses, states
 from skillmodels_rs._result import draws as bootstrapping
-from skillmodels_rs._result import errors, states
-from skillmodels_rs._result.bootstrap import Bootstrap
+from skillmodels_rs._result.bootstrap import Bootstrap, Function
+from skillmodels_rs._result.study import Study
+from skillmodels_rs._simulation import means, panels
+from skillmodels_rs._simulation.population import Population
+from skillmodels_rs._simulation.simulator import Simulator
 from skillmodels_rs._warnings import FitWarning, listed, warn
 
-if TYPE_CHECKING:
-    from skillmodels_rs._skillmodels.likelihood import Likelihood
+Shifts = dict[tuple[str, int], float]
 
 _METHODS = "jacobian", "hessian", "robust", "cluster_robust"
 _MOST_HEIGHTS = 5
 
 
-class Study(NamedTuple):
-    """All that a result knows beyond its estimates."""
-
-    likelihood: "Likelihood"
-    restrictions: Restrictions
-    is_linear: bool
-    """Whether the restrictions are the constraints themselves, and not their tangents."""
-    panel: Panel
-    """Unlike the likelihood's, it has the measurements of those without weight."""
-    sampling: Sampling
-    shows_progress: bool | None
-
-    def judge(self, params: Vector) -> Verdict:
-        estimate = self.likelihood.estimator(self.restrictions).at(params)
-        return Verdict(estimate, self.likelihood.index)
-
-
 class FitResult:
-    """The estimates, and all that follows from them. `method` is one of "jacobian", "hessian",
-    "robust" and "cluster_robust". By default it is robust, by cluster if there is one.
+    """The estimates, and all that follows from them.
+
+    A *table* has the columns "value", "standard_error", "ci_lower", "ci_upper" and "p_value", which
+    is against zero. Periods count from 0. These arguments mean the same in all methods:
+
+    Args:
+        method: "robust" for the sandwich, "cluster_robust" for the sandwich by cluster, "hessian",
+            or "jacobian" for the outer product of the scores. By default it is robust, by cluster
+            if there is one.
+        level: The coverage of the intervals.
+        data: Other individuals, indexed like the fit's own data. Simulations only read their
+            controls and observed factors, and give them equal weights.
+        anchored: Whether factors and shifts are in the units of their anchoring outcomes.
 
     A pickled result holds the data, and is meant for workers with the same version of this package.
     To keep results, store `params`, `summary()` and `cov()`, which are plain frames.
@@ -65,13 +58,18 @@ class FitResult:
     at_bounds: pd.MultiIndex
     unidentified: pd.MultiIndex
     diverging: pd.MultiIndex
+    n_obs: int
+    """The individuals who have weight and measurements."""
+    n_params: int
+    """The number of directions that the data identify."""
+    n_clusters: int | None
     maxima: pd.DataFrame
     """The distinct ends of the searches, the highest first."""
 
     def __init__(self, study: Study, found: Found) -> None:
         self._study, self._verdict, self._ends = study, found.verdict, found.ends
         estimate, having = found.verdict.estimate, found.verdict.having
-        self._vector, self._n_identified = estimate.params, estimate.n_identified
+        self._vector, self.n_params = estimate.params, estimate.n_identified
         self.params, self.loglikelihood = study.likelihood.frame(estimate.params), estimate.loglike
         self.converged, self.message = found.success, found.message
         self.at_bounds, self.unidentified = having("at bound"), having("unidentified")
@@ -79,12 +77,16 @@ class FitResult:
             having("diverges"),
             pd.DataFrame(found.ends).drop(columns="params"),
         )
-        self.aic = 2 * self._n_identified - 2 * self.loglikelihood
-        self.bic = math.log(study.sampling.n_obs) * self._n_identified - 2 * self.loglikelihood
+        self.n_obs = study.sampling.n_obs
+        self.n_clusters = study.sampling.n_units if study.sampling.is_clustered else None
+        self.aic = 2 * self.n_params - 2 * self.loglikelihood
+        self.bic = math.log(study.sampling.n_obs) * self.n_params - 2 * self.loglikelihood
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            k: value for k, value in vars(self).items() if k not in ("_verdict", "_covariances")
+            k: value
+            for k, value in vars(self).items()
+            if k not in ("_verdict", "_covariances", "_simulator")
         }
 
     @cached_property
@@ -93,10 +95,14 @@ class FitResult:
         return self._study.judge(self._vector)
 
     @cached_property
-    def _covariances(self) -> dict[str, _native.Covariance]:
+    def _simulator(self) -> Simulator:
+        return self._study.likelihood.simulator(self._vector)
+
+    @cached_property
+    def _covariances(self) -> dict[str, errors.Errors]:
         return {}
 
-    def _covariance(self, method: str | None) -> _native.Covariance:
+    def _errors(self, method: str | None) -> errors.Errors:
         study, is_clustered = self._study, self._study.sampling.is_clustered
         if method is None:
             method = "cluster_robust" if is_clustered else "robust"
@@ -110,29 +116,162 @@ class FitResult:
                 "`method` for errors that are.",
                 FitWarning,
             )
+        return self._kept(method)
+
+    def _kept(self, method: str) -> errors.Errors:
         if method not in self._covariances:
-            design = study.sampling.design if method == "cluster_robust" else None
-            with progress.bar(study.shows_progress, "Standard errors", "passes") as report:
-                self._covariances[method] = errors.covariance(self._verdict, method, design, report)
-        errors.warn_of_gaps(self._covariances[method], method, self._verdict.index)
+            design = self._study.sampling.design if method == "cluster_robust" else None
+            with progress.bar(self._study.shows_progress, "Standard errors", "passes") as report:
+                self._covariances[method] = errors.Errors(self._verdict, method, design, report)
         return self._covariances[method]
 
     def cov(self, method: str | None = None) -> pd.DataFrame:
-        """The covariance of the estimates, with NaN for each parameter that has no error."""
+        """The covariance of the estimates by a `method`, with NaN for those that have no error."""
         index = self._verdict.index
-        return pd.DataFrame(self._covariance(method).matrix, index, index, copy=True)
+        return pd.DataFrame(self._errors(method).matrix(), index, index, copy=True)
 
     def se(self, method: str | None = None) -> pd.Series:
-        """The standard errors."""
-        found = np.sqrt(self._covariance(method).matrix.diagonal())
+        """The standard errors by a `method`."""
+        found = np.sqrt(self._errors(method).matrix().diagonal())
         return pd.Series(found, self._verdict.index, name="standard_error")
 
     def summary(self, method: str | None = None, level: float = 0.95) -> pd.DataFrame:
-        """Estimates, errors, intervals, p-values against zero, and each parameter's status."""
+        """A table of the parameters by a `method` and at a `level`, with each one's "status"."""
         require_level(level)
-        found, values = self._covariance(method), pd.Series(self._vector, self._verdict.index)
-        table = errors.table(values, np.sqrt(found.matrix.diagonal()), found.n_clusters, level)
+        found, values = self._errors(method), pd.Series(self._vector, self._verdict.index)
+        table = errors.table(values, np.sqrt(found.matrix().diagonal()), found.n_clusters, level)
         return table.assign(status=self._verdict.status)
+
+    def derive(
+        self, function: Function, *, method: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A table of functions of the parameters, by the delta `method` and at a `level`.
+
+        `function` takes the Series of values, and returns a number or a Series.
+        """
+        require_level(level)
+        return delta.method(*delta.gradients(function, self._verdict), self._errors(method)).table(
+            level
+        )
+
+    def wald_test(self, function: Function, *, method: str | None = None) -> hypotheses.Test:
+        """Of the hypothesis that all outputs of `function` are zero, with errors by a `method`."""
+        return hypotheses.wald(
+            delta.method(*delta.gradients(function, self._verdict), self._errors(method))
+        )
+
+    def lr_test(self, restricted: "FitResult") -> hypotheses.Test:
+        """Against a `restricted` fit of the same data, scaled as by Satorra (2000)."""
+        if not isinstance(restricted, FitResult):
+            raise TypeError("`restricted` must be a result of `fit`.")
+        own = self._kept("hessian"), self._errors(None)
+        return hypotheses.likelihood_ratio(
+            self._study, *own, restricted._study, restricted._verdict.estimate
+        )
+
+    def _population(self, data: pd.DataFrame | None) -> Population:
+        study = self._study
+        if data is not None:
+            panel = study.likelihood.read(data, is_measured=False)
+            return Population(
+                panel, np.arange(len(panel.ids)), np.full(len(panel.ids), 1 / len(panel.ids))
+            )
+        rows, weights = np.flatnonzero(study.sampling.units >= 0), study.likelihood.weights
+        weights = np.ones(len(rows)) if weights is None else weights[rows] / weights.max()
+        return Population(study.panel, rows, weights / weights.sum())
+
+    def _means(
+        self, wanted: means.Means, population: Population, method: str | None, level: float
+    ) -> pd.DataFrame:
+        require_level(level)
+        source, found = self._errors(method), []
+
+        def standard_errors(values: pd.Series, gradients: Vector) -> Vector:
+            found.append(delta.method(values, gradients, source))
+            return found[0].errors
+
+        with progress.bar(self._study.shows_progress, "Simulating", "passes") as report:
+            values = means.estimate(self._simulator, population, wanted, standard_errors, report)
+        return found[0]._replace(values=values.where(found[0].values.notna())).table(level)
+
+    def simulate(
+        self,
+        n: int | None = None,
+        *,
+        data: pd.DataFrame | None = None,
+        shifts: Shifts | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """A panel of all measurements and factors, with their controls and observed factors.
+
+        Args:
+            n: How many individuals to resample, by their weights. By default, each once.
+            data: In place of the fit's own individuals.
+            shifts: As in `effects`.
+            seed: For the random numbers.
+        """
+        if n is not None:
+            require_count("n", n, 1)
+        require_count("seed", seed, 0)
+        return panels.frame(self._simulator, self._population(data), n, shifts, seed)
+
+    def effects(
+        self,
+        shifts: Shifts,
+        *,
+        data: pd.DataFrame | None = None,
+        anchored: bool = False,
+        method: str | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """A table of an intervention's mean effect on each factor in each period.
+
+        `shifts` maps (factor, period) to an amount, for latent and observed factors. It is added
+        once the factor has its value. See the class for `data`, `anchored`, `method` and `level`.
+        """
+        wanted = means.effects(self._simulator, shifts, require_flag("anchored", anchored))
+        return self._means(wanted, self._population(data), method, level)
+
+    def marginal_products(
+        self,
+        *,
+        data: pd.DataFrame | None = None,
+        anchored: bool = False,
+        method: str | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """A table of the mean derivative of next period's factor in each input.
+
+        See the class for `data`, `anchored`, `method` and `level`.
+        """
+        wanted = means.marginal_products(self._simulator, require_flag("anchored", anchored))
+        return self._means(wanted, self._population(data), method, level)
+
+    def reliabilities(
+        self, *, data: pd.DataFrame | None = None, method: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A table of the factors' share in each measurement's variance, net of controls.
+
+        For a limited measurement it is that of the response. See the class for `data`, `method`
+        and `level`.
+        """
+        population = self._population(data)
+        return self._means(
+            means.reliabilities(self._simulator, population, self._verdict.index),
+            population,
+            method,
+            level,
+        )
+
+    def bias(self, seed: int = 0) -> pd.DataFrame:
+        """Each parameter's "bias" from the filter's approximations, that "in_errors", its
+        "simulation_error", and the "corrected" value. It takes two fits to ten times the sample,
+        which the `seed` draws.
+        """
+        require_count("seed", seed, 0)
+        if not self._study.is_linear:
+            raise ValueError("`bias` needs a fit whose `constraints` are all linear.")
+        return bias.table(self._study, self._verdict, self._simulator, self.se(), seed)
 
     def maximum(self, k: int) -> "FitResult":
         """The whole result at row `k` of `maxima`."""
@@ -144,17 +283,18 @@ class FitResult:
         found = Found.at(self._study.judge(self._ends[k].params))
         return FitResult(self._study, found._replace(ends=self._ends))
 
-    def states(self, smoothed: bool = False) -> pd.DataFrame:
+    def states(
+        self, smoothed: bool = False, *, data: pd.DataFrame | None = None, anchored: bool = False
+    ) -> pd.DataFrame:
         """Each factor's mean and sd, and each component's probability, for each row of the data.
 
-        They are conditional on the measurements so far, or with `smoothed` on all of them.
+        They are conditional on the measurements so far, or with `smoothed` on all of them. See the
+        class for `data` and `anchored`.
         """
-        if not isinstance(smoothed, bool):
-            raise TypeError("`smoothed` must be True or False.")
+        flags = require_flag("smoothed", smoothed), require_flag("anchored", anchored)
         own = self._study.likelihood
-        return states.by_row(
-            own.model, own.is_endogenous, self._study.panel, self._vector, smoothed
-        )
+        panel = self._study.panel if data is None else own.read(data, is_measured=True)
+        return states.by_row(own.model, own.is_endogenous, panel, self._vector, *flags)
 
     def bootstrap(self, draws: int | range, seed: int = 0) -> Bootstrap:
         """Fits to resampled individuals or clusters. `draws` is a count, or a range of numbers.
@@ -179,7 +319,7 @@ class FitResult:
         lines = [
             self.message,
             f"{sampling.n_obs} individuals{clusters}",
-            f"{self._n_identified} identified parameters",
+            f"{self.n_params} identified parameters",
             f"Log-likelihood {self.loglikelihood:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}",
             f"Maxima (starts): {listed(heights, _MOST_HEIGHTS)}",
         ]

@@ -52,8 +52,8 @@ def likelihood_result(
     with progress.bar(None, "Standard errors", "passes") as report:
         for name, design in offered.items():
             found = errors.covariance(verdict, name, design, report)
-            errors.warn_of_gaps(found, name, verdict.index)
-            covariances[name] = found.matrix[np.ix_(is_free, is_free)]
+            errors.warn_of_gaps(found.gaps, name, design is not None, verdict.index)
+            covariances[name] = found.matrix()[np.ix_(is_free, is_free)]
     names = np.array(["_".join(map(str, entry)) for entry in verdict.index], object)
     reason = "only the covariances are kept. See `skillmodels_rs.get_maximization_inputs`"
     unused: Any = None

@@ -8,17 +8,27 @@ import pandas as pd
 
 from skillmodels_rs._data.panel import Panel
 from skillmodels_rs._filter import reports
-from skillmodels_rs._filter.model import Model
+from skillmodels_rs._filter.model import FIXED, Model
 
 
 def by_row(
-    model: Model, is_endogenous: Sequence[bool], panel: Panel, params: Any, smoothed: bool
+    model: Model,
+    is_endogenous: Sequence[bool],
+    panel: Panel,
+    params: Any,
+    smoothed: bool,
+    anchored: bool,
 ) -> pd.DataFrame:
     """On the user's own index, with NaN in the rows that the model does not read.
 
     With endogenous factors, a period has two of the filter's. They are measured in the second.
     """
     found = reports.run(model, panel.arrays(), params, "smoothed" if smoothed else "filtered")
+    if anchored:
+        values, n = np.append(params, FIXED), len(is_endogenous)
+        scales = values[model.anchoring_scaling_factors[:, :n]]
+        found["means"] = found["means"] * scales + values[model.anchoring_constants[:, :n]]
+        found["sds"] = found["sds"] * np.abs(scales)
     periods, is_there = np.arange(len(panel.periods)), panel.rows >= 0
     first = np.searchsorted(panel.period_of, periods)
     last = np.searchsorted(panel.period_of, periods, side="right") - 1

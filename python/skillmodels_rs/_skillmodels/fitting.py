@@ -14,7 +14,8 @@ from skillmodels_rs._arguments import require_count
 from skillmodels_rs._data import reader
 from skillmodels_rs._data.panel import Mask
 from skillmodels_rs._fit.clusters import Sampling
-from skillmodels_rs._result.fit_result import FitResult, Study
+from skillmodels_rs._result.fit_result import FitResult
+from skillmodels_rs._result.study import Study
 from skillmodels_rs._skillmodels import estimation, inputs, other_optimizers
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 

@@ -13,10 +13,12 @@ from skillmodels import CHSEstimationOptions, ModelSpec
 
 from skillmodels_rs import _native
 from skillmodels_rs._data import reader
-from skillmodels_rs._data.panel import check_observed_factors
+from skillmodels_rs._data.panel import Panel, check_observed_factors
 from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.model import Data, Model
 from skillmodels_rs._fit.restrictions import Restrictions
+from skillmodels_rs._simulation.question import Control
+from skillmodels_rs._simulation.simulator import Simulator
 from skillmodels_rs._skillmodels import amendments, families, predict, tables
 from skillmodels_rs._skillmodels import model as model_processing
 from skillmodels_rs._skillmodels.constraints import Locator
@@ -118,6 +120,32 @@ class Likelihood:
     def at(self, vector: Vector) -> "Likelihood":
         """Itself, or for a CES exponent of 0 a slower twin that has the limit."""
         return self._with_limit if self._exponents and not vector[self._exponents].all() else self
+
+    def read(self, data: pd.DataFrame, *, is_measured: bool) -> Panel:
+        """Other individuals. Unless they are measured, only their covariates are read."""
+        if not is_measured:
+            return replace(
+                reader.read(data, self.needs._replace(updates=()), self.panel.periods),
+                updates=self.panel.updates,
+            )
+        panel = reader.read(data, self.needs, self.panel.periods)
+        families.check_support(panel, self.model)
+        families.merge(panel, self.merged)
+        check_observed_factors(panel, self.model)
+        return panel
+
+    def simulator(self, vector: Vector) -> Simulator:
+        names, control = self.processed.labels.all_factors, None
+        if own := self.processed.endogenous_factors_info.control_function:
+            predictors = list(map(names.index, (*own.state_predictors, *own.instruments)))
+            control = Control(
+                names.index(own.investment_factor),
+                predictors,
+                f"__first_stage_{own.investment_factor}__",
+            )
+        return Simulator(
+            self.model, vector, names, self.is_endogenous, self.panel.period_of, control
+        )
 
     def estimator(self, restrictions: Restrictions) -> _native.Estimator:
         return _native.Estimator(self.sample, restrictions.region, self.weights)

@@ -8,6 +8,7 @@ from typing import Any
 from skillmodels.amn import start_values
 from skillmodels.chs import estimate, maximization_inputs
 from skillmodels.common import process_model as model_processing
+from skillmodels.common import simulate_data
 
 from skillmodels_rs._skillmodels import ADVICE
 
@@ -46,4 +47,5 @@ class Original:
 estimate_chs = Original(estimate.estimate_chs)
 get_maximization_inputs = Original(maximization_inputs.get_maximization_inputs)
 get_spearman_start_params = Original(start_values.get_spearman_start_params)
+simulate_dataset = Original(simulate_data.simulate_dataset)
 process_model = Original(model_processing.process_model)

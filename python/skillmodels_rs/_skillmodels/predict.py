@@ -26,6 +26,13 @@ def _functions(spec: ModelSpec) -> list[Any]:
     return [factor.transition_function for factor in spec.factors.values()]
 
 
+def is_linear(spec: ModelSpec) -> bool:
+    """Whether the model takes the linear predict."""
+    return all(
+        own.transition_function in _LINEAR and not own.correction for own in spec.factors.values()
+    )
+
+
 def differences(spec: ModelSpec, processed: Any) -> list[str]:
     """Why skillmodels' predict is wrong for this model."""
     names = processed.transition_info.function_names
@@ -123,7 +130,7 @@ class Predict(Dynamics):
             lengths[SWITCHES] = len(amendments.switched)
         factors, n_all = processed.labels.latent_factors, processed.dimensions.n_all_factors
         transition = None
-        if control is not None or not all(f in _LINEAR for f in _functions(spec)):
+        if not is_linear(spec):
             source, function = (
                 partial(_transition, _snapshot(spec), amendments),
                 amendments.of(info.func),

@@ -7,7 +7,15 @@ from typing import Any
 from skillmodels.chs import estimate
 from skillmodels.common import individual_states
 
-from skillmodels_rs._skillmodels import estimation, filter_only, inputs, original, predict, tables
+from skillmodels_rs._skillmodels import (
+    estimation,
+    filter_only,
+    inputs,
+    original,
+    predict,
+    simulation,
+    tables,
+)
 
 OFF = "off"
 
@@ -30,6 +38,7 @@ _INPUTS: dict[str, Body] = {
 _BODIES: dict[original.Original, dict[str, Body]] = {
     original.get_maximization_inputs: _INPUTS,
     original.estimate_chs: {"fit": estimation.estimate_chs},
+    original.simulate_dataset: _both(simulation.simulate_dataset),
 }
 # For each mode, what one of skillmodels' modules sees under a name.
 _NAMES: dict[tuple[Any, str], dict[str, Body]] = {

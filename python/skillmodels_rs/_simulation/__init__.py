@@ -1,0 +1,1 @@
+"""Draws from a fitted model, and what follows from them."""
