@@ -1,6 +1,9 @@
-"""All contenders on one GPU, with our CPU path beside them."""
+"""All contenders on one GPU, with our CPU path beside them.
 
-from collections.abc import Callable
+`--only` also knows the parts: likelihood, estimation and predict.
+"""
+
+import warnings
 from functools import partial
 from itertools import product
 
@@ -34,27 +37,42 @@ SETTINGS = {
 LARGEST = "ageing(17776)"
 BUILDERS = {name: WORKLOADS[name] for name in ("chs", "cnlsy", "linear4", "translog6", "ageing")}
 BUILDERS[LARGEST] = partial(ageing, 17_776)
-FITS = {name: BUILDERS[name] for name in ("chs", LARGEST)}
-FITS["ageing(100000)"] = partial(ageing, 100_000)
+# The models that are fitted, with the draws of their bootstrap.
+FITS = {"chs": 256, "translog6": 32, LARGEST: 0, "ageing(100000)": 0}
 
 
-def _gradient(contender: str, build: Callable[[], Workload], budget: float) -> Timing | None:
-    call = gradient_call(SKILLMODELS if contender == SKILLMODELS else OURS, build())
-    return unless_out_of_memory(contender, partial(measure, call, budget))
+def _workload(name: str) -> Workload:
+    return BUILDERS.get(name, partial(ageing, 100_000))()
+
+
+def _reported(case: str, timing: Timing) -> Timing:
+    first = number(timing.first_seconds, " s")
+    progress(f"  {case}: {number(1e3 * timing.seconds, ' ms')}, and {first} at first")
+    return timing
+
+
+def _gradients(contender: str, names: list[str], budget: float) -> dict[str, Timing]:
+    timings = {}
+    for name in names:
+        call = gradient_call(SKILLMODELS if contender == SKILLMODELS else OURS, _workload(name))
+        if timing := unless_out_of_memory(contender, partial(measure, call, budget)):
+            timings[name] = _reported(name, timing)
+    return timings
 
 
 def _likelihoods(options: Options) -> list[Target]:
-    race, firsts = Race("GPU, `loglike_and_gradient`", options), []
-    for name in filter(options.selects, ["chs"] if options.quick else BUILDERS):
-        progress(f"{race.title}: {name}")
-        timings = {
-            who: in_fresh_process(_gradient, who, BUILDERS[name], options.budget, environ=environ)
-            for who, environ in SETTINGS.items()
-            if not (options.ours_only and who == SKILLMODELS)
-        }
-        race.add(name, {who: timing for who, timing in timings.items() if timing})
-        firsts.append([name, number(timings[OURS].first_seconds)])
+    race, timings = Race("GPU, `loglike_and_gradient`", options), {}
+    models = ["chs"] if options.quick else BUILDERS
+    names = [name for name in models if options.selects(f"{name}, likelihood")]
+    for who, environ in SETTINGS.items():
+        if names and not (options.ours_only and who == SKILLMODELS):
+            progress(f"{race.title}: {who}")
+            timings[who] = in_fresh_process(_gradients, who, names, options.budget, environ=environ)
+    for name in names:
+        race.add(name, {who: own[name] for who, own in timings.items() if name in own})
     race.print()
+    # The largest has the kernel of ageing, which is compiled by then.
+    firsts = [[n, number(timings[OURS][n].first_seconds)] for n in names if n != LARGEST]
     print_table("GPU, our first call (s); the target for ageing is 5", ["case", OURS], firsts)
     return [
         Target("likelihood, over skillmodels", race.speedups(SKILLMODELS), None, 150),
@@ -63,43 +81,47 @@ def _likelihoods(options: Options) -> list[Target]:
     ]
 
 
-def _fit(build: Callable[[], Workload]) -> Timing:
-    spec, data, _ = build()
+def _estimation(name: str, n_draws: int) -> dict[str, Timing]:
+    """The steps of a script, in order. Each pays for compiling what it is the first to use."""
+    warnings.simplefilter("ignore", skillmodels_rs.FitWarning)
+    spec, data, _ = _workload(name)
     jax.devices()
-    return once(lambda: skillmodels_rs.fit(spec, data).loglikelihood)
+    timings, fits = {}, []
+
+    def fit() -> float:
+        fits.append(skillmodels_rs.fit(spec, data))
+        return fits[-1].loglikelihood
+
+    steps = {"first fit": fit, "second fit": fit}
+    if n_draws:
+        steps["robust errors"] = lambda: fits[-1].se().fillna(0).to_numpy()
+        steps[f"{n_draws} draws"] = lambda: fits[-1].bootstrap(n_draws).se().fillna(0).to_numpy()
+    for step, call in steps.items():
+        timings[f"{name}, {step}"] = timing = once(call)
+        progress(f"  {step}: {number(timing.seconds, ' s')}")
+    return timings
 
 
-def _fits(options: Options) -> None:
-    """A process's first fit, which has to pay for compiling."""
-    race = Race("GPU, a first `fit`", options)
-    for name in filter(options.selects, ["chs"] if options.quick else FITS):
-        progress(f"{race.title}: {name}")
-        run = partial(in_fresh_process, _fit, FITS[name])
-        race.add(name, {who: run(environ=SETTINGS[who]) for who in (OURS, OURS_ON_CPU)})
+def _estimations(options: Options) -> Target:
+    race = Race("GPU, estimation", options, tolerance=1e-3)
+    for name, n_draws in ({"chs": 16} if options.quick else FITS).items():
+        if options.selects(f"{name}, estimation"):
+            timings = {}
+            for who in OURS, OURS_ON_CPU:
+                progress(f"{race.title}: {name}, {who}")
+                timings[who] = in_fresh_process(_estimation, name, n_draws, environ=SETTINGS[who])
+            for case in timings[OURS]:
+                race.add(case, {who: own[case] for who, own in timings.items()})
     race.print()
-
-
-def _bootstrap(name: str, n_draws: int) -> Timing:
-    fit = skillmodels_rs.fit(*WORKLOADS[name]()[:2])
-    return once(lambda: fit.bootstrap(n_draws).se().fillna(0).to_numpy())
-
-
-def _bootstraps(options: Options) -> Target:
-    n_draws = 16 if options.quick else 1000
-    race = Race(f"GPU, {n_draws} bootstrap draws", options, tolerance=0.05)
-    for name in filter(options.selects, ["chs"] if options.quick else ["chs", "translog6"]):
-        progress(f"{race.title}: {name}")
-        run = partial(in_fresh_process, _bootstrap, name, n_draws)
-        race.add(name, {who: run(environ=SETTINGS[who]) for who in (OURS, OURS_ON_CPU)})
-    race.print()
-    return Target("bootstrap, over our CPU path", race.speedups(OURS_ON_CPU), 4)
+    draws = [case for case in race.seconds if case.endswith("draws")]
+    return Target("bootstrap, over our CPU path", race.speedups(OURS_ON_CPU, draws), 4)
 
 
 def _predicts(options: Options) -> Target:
     race, cpu = Race("GPU, predict", options), jax.devices("cpu")[0]
     sizes = ((4,), (20_000,)) if options.quick else ((4, 8), (1_000_000,))
     for case, gradient in product(map(PredictCase._make, product(KINDS, *sizes)), MODES):
-        if options.selects(str(case)):
+        if options.selects(f"{case}, predict"):
             calls = {c: case.call(c, gradient=gradient) for c in options.contenders(tuned=False)}
             calls[OURS_ON_CPU] = case.call(OURS, gradient=gradient, device=cpu)
             race.run(f"{case}, {MODES[gradient]}", calls, with_covariances)
@@ -111,6 +133,5 @@ def run(options: Options) -> None:
     if jax.default_backend() != "gpu":
         raise SystemExit("The gpu section needs a GPU and a CUDA-enabled JAX.")
     # The child processes go first: this one never hands device memory back.
-    _fits(options)
-    targets = [*_likelihoods(options), _bootstraps(options), _predicts(options)]
+    targets = [*_likelihoods(options), _estimations(options), _predicts(options)]
     print_targets("GPU, against the targets", targets)

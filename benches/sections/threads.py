@@ -13,6 +13,7 @@ from harness import (
     largest_error,
     measure,
     number,
+    once,
     print_table,
     print_targets,
     progress,
@@ -32,8 +33,11 @@ def _timings(names: list[str], budget: float) -> dict[tuple[str, str], Timing]:
         workload = BUILDERS[name]()
         timings["gradient", name] = measure(gradient_call(OURS, workload), 3 * budget)
         with warnings.catch_warnings(action="ignore"):
-            fit = measure(partial(skillmodels_rs.fit, *workload[:2]), budget)
+            call = partial(skillmodels_rs.fit, *workload[:2])
+            fit = once(call) if name == LARGEST else measure(call, budget)
         timings["fit", name] = fit._replace(result=fit.result.loglikelihood)
+        seconds = (number(timings[work, name].seconds, " s") for work in ("gradient", "fit"))
+        progress(f"  {name}: {' and '.join(seconds)}")
     return timings
 
 
