@@ -1,4 +1,4 @@
-//! Where calls on host memory run: as `SKILLMODELS_RS_DEVICE` says, or else by the size of the job.
+//! Where calls on host memory run: on the CPU, unless `SKILLMODELS_RS_DEVICE` names a GPU.
 
 use once_cell::race::OnceBox;
 
@@ -6,11 +6,6 @@ use crate::error::{Error, Result};
 
 const VARIABLE: &str = "SKILLMODELS_RS_DEVICE";
 
-/// Passes × individuals × parameters × components. This takes 16 cores about as long as it takes
-/// a GPU to compile and finish.
-const WORTH_A_GPU: f64 = 2e10;
-
-#[derive(Clone)]
 pub enum Device {
     Cpu,
     /// A GPU and its name.
@@ -20,34 +15,17 @@ pub enum Device {
 
 impl Device {
     /// Reads the variable when the first kernel runs.
-    fn demanded() -> Result<Option<&'static Self>> {
-        static DEMANDED: OnceBox<Result<Option<Device>>> = OnceBox::new();
-        let named = || Box::new(Self::named(&std::env::var(VARIABLE).unwrap_or_default()));
-        DEMANDED.get_or_init(named).as_ref().map(Option::as_ref).map_err(Error::clone)
-    }
-
     pub fn chosen() -> Result<&'static Self> {
-        Ok(Self::demanded()?.unwrap_or(&Self::Cpu))
+        static CHOSEN: OnceBox<Result<Device>> = OnceBox::new();
+        let named = || Box::new(Self::named(&std::env::var(VARIABLE).unwrap_or_default()));
+        CHOSEN.get_or_init(named).as_ref().map_err(Error::clone)
     }
 
-    /// For a job of this size, in the unit of [`WORTH_A_GPU`], which may use the GPU `offered`.
-    pub fn for_job(size: f64, offered: Option<u16>) -> Result<Self> {
-        match (Self::demanded()?, offered.filter(|_| size >= WORTH_A_GPU)) {
-            (Some(device), _) => Ok(device.clone()),
-            #[cfg(feature = "cuda")]
-            (None, Some(ordinal)) if crate::cuda::has_fast_doubles(ordinal.into())? => {
-                Self::gpu(ordinal)
-            }
-            _ => Ok(Self::Cpu),
-        }
-    }
-
-    fn named(name: &str) -> Result<Option<Self>> {
+    fn named(name: &str) -> Result<Self> {
         match (name, name.strip_prefix("cuda:").and_then(|rest| rest.parse().ok())) {
-            ("", _) => Ok(None),
-            ("cpu", _) => Ok(Some(Self::Cpu)),
-            ("cuda", _) => Self::gpu(0).map(Some),
-            (_, Some(ordinal)) => Self::gpu(ordinal).map(Some),
+            ("" | "cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Self::gpu(0),
+            (_, Some(ordinal)) => Self::gpu(ordinal),
             _ => Err(Error::invalid(
                 VARIABLE,
                 format!("must be cpu, cuda or cuda:N, but is {name:?}"),

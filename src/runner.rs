@@ -72,12 +72,8 @@ impl Runner {
     }
 
     pub fn run(&self, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
-        self.run_on(Device::chosen()?, resident, buffers)
-    }
-
-    fn run_on(&self, device: &Device, resident: Option<Tiles>, buffers: Buffers) -> Result<()> {
         self.signature.check(resident.map_or(0, |tiles| tiles.widths.len()), &buffers)?;
-        match device {
+        match Device::chosen()? {
             Device::Cpu => self.cpu.run(resident, buffers),
             #[cfg(feature = "cuda")]
             Device::Cuda(context, _) => self.on_gpu(*context).run(resident, buffers),
@@ -86,9 +82,9 @@ impl Runner {
 
     /// The outputs for these inputs, in new buffers.
     pub fn outputs(
-        &self, device: &Device, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
+        &self, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
     ) -> Result<Vec<Vec<f64>>> {
-        self.signature.outputs_of(n_rows, inputs, |buffers| self.run_on(device, resident, buffers))
+        self.signature.outputs_of(n_rows, inputs, |buffers| self.run(resident, buffers))
     }
 
     /// Like [`Runner::outputs`], on the CPU with any of its instruction sets.

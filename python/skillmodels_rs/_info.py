@@ -11,20 +11,10 @@ def is_cuda(device: Any) -> bool:
     return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())
 
 
-def jax_gpu() -> int | None:
-    """The driver's number of JAX's default device, if that is an NVIDIA GPU."""
-    default = jax.local_devices()[0]
-    return default.local_hardware_id if is_cuda(default) else None
-
-
-def in_words(name: str) -> str:
-    """One of the extension's devices."""
-    return f"the CPU with {_native.instruction_set()}" if name == "cpu" else f"the GPU {name}"
-
-
 def host_device() -> str:
     """Where calls on NumPy arrays run, in words."""
-    return in_words(_native.device())
+    name = _native.device()
+    return f"the CPU with {_native.instruction_set()}" if name == "cpu" else f"the GPU {name}"
 
 
 def jax_device(device: Any) -> str:

@@ -29,9 +29,7 @@ class Sample:
         measurements: _Array,
         controls: _Array,
         observed_factors: _Array,
-        gpu: int | None,
     ) -> None: ...
-    def device(self) -> str: ...
     def loglikes(self, params: _Array) -> _Array: ...
     def loglike_and_gradient(
         self, params: _Array, weights: _Array | None

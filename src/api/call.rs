@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension};
 
-use crate::device::Device;
 use crate::error::{Result, check_shape, guarded};
 use crate::memory::collected;
 use crate::operands::Operand;
@@ -29,11 +28,7 @@ pub fn run(runner: &Runner, inputs: &[ArrayViewD<f64>]) -> Result<Outputs> {
     guarded(|| {
         let inputs: Vec<_> = inputs.iter().map(|view| flat(view.view())).collect();
         let inputs: Vec<&[f64]> = inputs.iter().map(AsRef::as_ref).collect();
-        Ok(Outputs::new(
-            &signature.outputs,
-            n_rows,
-            runner.outputs(Device::chosen()?, n_rows, None, &inputs)?,
-        ))
+        Ok(Outputs::new(&signature.outputs, n_rows, runner.outputs(n_rows, None, &inputs)?))
     })
 }
 

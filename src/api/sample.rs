@@ -27,9 +27,6 @@ const SLAB_ENTRIES: usize = 1 << 20;
 const FEWEST_SLAB_ROWS: usize = 512;
 /// A GPU needs this many times the rows to be busy.
 const GPU_SLAB_FACTOR: usize = 16;
-/// About the gradients in a fit, and those that one column of the Hessian costs.
-const FIT_PASSES: usize = 200;
-const COLUMN_PASSES: usize = 2;
 
 /// The moments of the latent factors in each period, over all mixture components.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +71,6 @@ pub struct Sample {
     order: Arc<[usize]>,
     ones: Arc<[f64]>,
     condensed: Arc<OnceBox<Option<Condensed>>>,
-    gpu: Option<u16>,
 }
 
 impl Filter {
@@ -108,7 +104,6 @@ impl Filter {
                 order: order.into(),
                 ones: filled(1.0, n_obs).into(),
                 condensed: Arc::default(),
-                gpu: None,
             })
         })
     }
@@ -123,22 +118,6 @@ impl Sample {
     /// The length of the parameter vector.
     pub fn n_params(&self) -> usize {
         self.passes.prepared.model.n_params
-    }
-
-    /// Lets a large job use this GPU, unless `SKILLMODELS_RS_DEVICE` is set.
-    pub(crate) fn offering(self, gpu: Option<u16>) -> Self {
-        Self { gpu, ..self }
-    }
-
-    /// Where gradients run in a job of this many passes over this many rows.
-    fn device(&self, n_passes: usize, n_rows: usize) -> Result<Device> {
-        let sizes = [n_passes, n_rows, self.n_params(), self.passes.prepared.sizes.n_mixtures];
-        Device::for_job(sizes.iter().map(|&size| size as f64).product(), self.gpu)
-    }
-
-    /// Where a fit runs.
-    pub(crate) fn fit_device(&self) -> Result<Device> {
-        self.device(FIT_PASSES, self.n_obs())
     }
 
     /// Each individual's contribution to the log-likelihood, (n_obs).
@@ -253,8 +232,8 @@ impl Sample {
         Ok(collected(self.order.iter().map(|&row| weights[row])))
     }
 
-    fn run(&self, device: &Device, runner: &Runner, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
-        runner.outputs(device, self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
+    fn run(&self, runner: &Runner, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
+        runner.outputs(self.n_obs(), Some(self.resident.part(0..self.n_obs())), inputs)
     }
 
     fn gradient_over(
@@ -263,18 +242,13 @@ impl Sample {
         let (mut tiles, mut weights) = (rows.part(0..rows.n_rows()), weights);
         let (picked, own): (Vec<_>, Vec<_>);
         let n_idle = weights.iter().filter(|weight| **weight == 0.0).count();
-        let device = self.device(FIT_PASSES, rows.n_rows())?;
-        if 8 * n_idle > weights.len() && matches!(device, Device::Cpu) {
+        if 8 * n_idle > weights.len() && matches!(Device::chosen()?, Device::Cpu) {
             (picked, own) =
                 weights.iter().copied().enumerate().filter(|(_, weight)| *weight > 0.0).unzip();
             (tiles.picked, weights) = (Some(&picked[..]), &own[..]);
         }
-        let outputs = self.passes.gradient.outputs(
-            &device,
-            weights.len(),
-            Some(tiles),
-            &[params, weights],
-        )?;
+        let outputs =
+            self.passes.gradient.outputs(weights.len(), Some(tiles), &[params, weights])?;
         let [values, gradient] = outputs.try_into().expect("it has two outputs");
         Ok((dense::weighted_sum(&values, weights), gradient))
     }
@@ -326,7 +300,7 @@ impl Sample {
         guarded(|| {
             let (operands, params) = (&runner.signature().outputs, flat(params));
             if self.order.is_sorted() {
-                let all = self.run(Device::chosen()?, runner, &[&params])?;
+                let all = self.run(runner, &[&params])?;
                 return Ok(Outputs::new(operands, self.n_obs(), all));
             }
             let mut all: Vec<_> =
@@ -395,8 +369,7 @@ impl Objective for Sample {
     }
 
     fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
-        let device = self.device(COLUMN_PASSES * self.n_params(), self.n_obs())?;
-        Ok(self.run(&device, &self.passes.curvature, &[params, weights, direction])?.remove(1))
+        Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
     }
 
     fn scores(&self, params: &[f64], visit: Visitor) -> Result<()> {

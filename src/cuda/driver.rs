@@ -18,7 +18,6 @@ const SPLITTING_DRIVER: i32 = 13_000;
 /// From `cuda.h`. As this option's value, zero means all cores.
 const CU_JIT_SPLIT_COMPILE: u32 = 34;
 const CU_JIT_INPUT_PTX: u32 = 1;
-const CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO: u32 = 87;
 
 /// The context of a GPU, which lives as long as the process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,21 +36,6 @@ impl Context {
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok((Self(context), name.to_string_lossy().into()))
     }
-}
-
-/// Whether a GPU does float64 at half the speed of float32 or better. Graphics cards do not.
-pub fn has_fast_doubles(ordinal: i32) -> Result<bool> {
-    start()?;
-    let (mut device, mut ratio) = (0, 0);
-    // SAFETY: the pointers are to local values.
-    unsafe {
-        call!(cuDeviceGet(&mut device => *mut i32, ordinal => i32))?;
-        call!(cuDeviceGetAttribute(
-            &mut ratio => *mut i32,
-            CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => u32, device => i32
-        ))?;
-    }
-    Ok(ratio <= 2)
 }
 
 /// The shape of a launch.

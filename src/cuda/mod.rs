@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::batch::{Backend, Buffers, Signature, Tiles};
 use crate::error::Result;
 pub use code::Code;
-pub use driver::{Address, Context, Stream, has_fast_doubles};
+pub use driver::{Address, Context, Stream};
 use kept::Kept;
 use launcher::{Launcher, Room};
 

@@ -17,11 +17,11 @@ pub struct PySample(pub Sample);
 
 #[pymethods]
 impl PySample {
-    /// `model` and `families` are JSON. The arrays may have any layout. A large job may use `gpu`.
+    /// `model` and `families` are JSON. The arrays may have any layout.
     #[new]
     fn new(
         py: Python, model: &str, families: &str, measurements: PyReadonlyArray2<f64>,
-        controls: PyReadonlyArray3<f64>, observed_factors: PyReadonlyArray3<f64>, gpu: Option<u16>,
+        controls: PyReadonlyArray3<f64>, observed_factors: PyReadonlyArray3<f64>,
     ) -> PyResult<Self> {
         let panel = Panel {
             measurements: measurements.as_array(),
@@ -31,13 +31,8 @@ impl PySample {
         detached(py, || {
             let (model, families) =
                 (decoder::decode(model.as_bytes())?, decoder::decode(families.as_bytes())?);
-            Filter::build(model, families)?.sample(panel).map(|own| Self(own.offering(gpu)))
+            Filter::build(model, families)?.sample(panel).map(Self)
         })
-    }
-
-    /// Where a fit runs: `cpu`, or the name of a GPU.
-    fn device(&self, py: Python) -> PyResult<String> {
-        detached(py, || Ok(self.0.fit_device()?.name().into()))
     }
 
     fn loglikes<'py>(

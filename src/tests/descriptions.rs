@@ -7,7 +7,6 @@ use super::common::assert_refused;
 use super::{WITHOUT_ADJOINT, build, description, description_names, edited, random};
 use crate::batch::Buffers;
 use crate::decoder::Spec;
-use crate::device::Device;
 use crate::fuzzing::build_and_run;
 
 #[track_caller]
@@ -152,7 +151,7 @@ fn buffers_of_the_wrong_number_or_length_are_refused() {
     let inputs = random(&mut Rng::with_seed(0), &runner.signature().inputs, 3);
     let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
     for (n_rows, inputs) in [(4, &inputs[..]), (3, &inputs[1..])] {
-        assert_refused(runner.outputs(&Device::Cpu, n_rows, None, inputs), "inputs");
+        assert_refused(runner.outputs(n_rows, None, inputs), "inputs");
     }
     assert_refused(
         runner

@@ -26,8 +26,8 @@ class BackEnd(NamedTuple):
     kind: str
     """One of "cpu", "stand_in" and "hardware"."""
     route: str
-    """An instruction set, or how a call reaches the GPU: with "copies", through "xla", or by
-    the "default" rule."""
+    """An instruction set, or how a call reaches the GPU: with "copies" or through "xla".
+    With "default" nothing asks for it."""
 
     def __str__(self):
         return "_".join(self)

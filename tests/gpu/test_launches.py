@@ -1,6 +1,5 @@
 """What launches save, by branches, teams, many vectors and linking, and when a GPU is used."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +9,6 @@ import stand_in
 from back_ends import HARDWARE, STAND_IN, BackEnd
 from models import Design
 from numpy.testing import assert_allclose
-from skillmodels_rs import _info
-from skillmodels_rs._filter.sample import path
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from workloads import NO_SEEDING
 
@@ -99,28 +96,23 @@ def test_long_code_is_linked_in_parts_where_the_driver_can(fault, n_links):
 
 
 def _jobs():
-    """Whether each job launches anything, where JAX has a GPU."""
-    _info.jax_gpu = lambda: 0
     spec, data, _ = replace(SMALL, n_obs=300)()
-    result, work = stand_in.counted(lambda: skillmodels_rs.fit(spec, data))
-    own = result._likelihood
-    used, counts = {"a fit": "starts" in work}, np.ones((1, 300))
-    for name, n_draws, fault in (
-        ("few", 100, ""),
-        ("many", 10**6, ""),
-        ("slow", 10**6, "slow_doubles"),
-    ):
-        os.environ["STAND_IN_FAULT"] = fault
-        (estimates, _), work = stand_in.counted(
-            lambda n=n_draws: result._fit.refit(counts, n, None)
-        )
-        assert_allclose(estimates[0], result.params["value"], atol=0.01)
-        used[name] = "launches" in work
-    return used, path(own.model, own.sample, None)
+    result = skillmodels_rs.fit(spec, data)
+    result.se()
+    result.bootstrap(4)
+    return stand_in.counts()
 
 
-@pytest.mark.parametrize("demanded", [None, "cpu"])
-def test_only_a_large_job_goes_to_a_fast_gpu(demanded):
-    used, words = BackEnd("stand_in", "default").run(_jobs, SKILLMODELS_RS_DEVICE=demanded)
-    assert used == {"a fit": False, "few": False, "many": demanded is None, "slow": False}
-    assert words.startswith("fused, on the CPU")
+def test_the_driver_is_not_started_unless_a_gpu_is_asked_for():
+    assert not any(BackEnd("stand_in", "default").run(_jobs).values())
+
+
+def _draws():
+    spec, data, _ = replace(SMALL, n_obs=100, transitions=("translog",), n_indicators=3)()
+    result = skillmodels_rs.fit(spec, data)
+    return [result.bootstrap(n_draws).estimates.to_numpy()[:2] for n_draws in (2, 6)]
+
+
+@each_gpu
+def test_a_draw_does_not_depend_on_the_draws_that_share_its_launches(back_end):
+    assert np.array_equal(*back_end.run(_draws, RAYON_NUM_THREADS=4), equal_nan=True)

@@ -23,15 +23,12 @@ def load(model: Model, data: Data, mesh: Mesh | None = None) -> "Sample":
     if not model.is_fused:
         return InJax(model, data, None, jax.local_devices(backend="cpu")[0])
     assert model.description is not None
-    return _native.Sample(model.description, model.described_families, *data, _info.jax_gpu())
+    return _native.Sample(model.description, model.described_families, *data)
 
 
 def path(model: Model, sample: "Sample", mesh: Mesh | None) -> str:
     """Where the passes of a fit run, in words."""
-    if isinstance(sample, InJax):
-        device = _info.jax_device(sample.device)
-    else:
-        device = _info.in_words(sample.device())
+    device = _info.jax_device(sample.device) if isinstance(sample, InJax) else _info.host_device()
     on_gpu = device.startswith("the GPU") and model.is_fused
     if on_gpu and Passes(model).kernels["gradient"].runner().ptx() is None:
         device = "the CPU, as the GPU kernels do not cover this model"

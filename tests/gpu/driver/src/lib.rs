@@ -1,8 +1,8 @@
 //! A stand-in for NVIDIA's driver, which interprets PTX on the CPU. For tests only.
 //!
 //! It has one device, and does all work at once. It prints why it refuses a call.
-//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `no_linker`, `slow_doubles`, `unknown_code`,
-//! `failing_link`, `slow_compiler`, `slow_card` or `miscompute`, and is read at each call.
+//! `STAND_IN_FAULT` can be `no_memory`, `old_driver`, `no_linker`, `failing_link`, `unknown_code`,
+//! `slow_compiler`, `slow_card` or `miscompute`, and is read at each call.
 //!
 //! # Safety
 //! Each `cu…` function has the contract of its namesake in the CUDA driver API.
@@ -129,12 +129,6 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: i32, device: i32) 
         unsafe { name.copy_from(NAME.as_ptr(), NAME.count_bytes() + 1) };
         Ok(())
     })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetAttribute(value: *mut i32, attribute: u32, device: i32) -> u32 {
-    let ratio = if has_fault("slow_doubles") { 64 } else { 2 };
-    answer("cuDeviceGetAttribute", value, ratio, require((attribute, device) == (87, 0), "unknown"))
 }
 
 #[unsafe(no_mangle)]
