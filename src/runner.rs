@@ -87,6 +87,14 @@ impl Runner {
         self.signature.outputs_of(n_rows, inputs, |buffers| self.run(resident, buffers))
     }
 
+    /// Like [`Runner::outputs`], for a kernel that runs too seldom to be compiled for a GPU.
+    pub fn outputs_on_cpu(&self, n_rows: usize, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
+        self.signature.outputs_of(n_rows, inputs, |buffers| {
+            self.signature.check(0, &buffers)?;
+            self.cpu.run(None, buffers)
+        })
+    }
+
     /// Like [`Runner::outputs`], on the CPU with any of its instruction sets.
     #[cfg(any(fuzzing, test))]
     pub fn outputs_with(

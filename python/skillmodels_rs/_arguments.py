@@ -128,7 +128,7 @@ def require_count(name: str, value: Any, least: int) -> None:
 def require_level(level: Any) -> None:
     if not isinstance(level, Real):
         raise TypeError("`level` must be a number, such as 0.95.")
-    if not 0 < level < 1:
+    if not 0 < float(level) < 1:
         raise ValueError(f"`level` must lie between 0 and 1, but is {level}.")
 
 

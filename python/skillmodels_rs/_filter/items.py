@@ -36,7 +36,7 @@ def by_period(model: Model, updates: Positions) -> tuple[Positions, Any]:
     return slots, is_real
 
 
-def is_limited(model: Model, data: Data) -> jax.Array:
+def is_limited(model: Model, data: Data) -> Any:
     """(n_updates, n_obs): whether a value only says where its response lies."""
     lower, upper, is_discrete = np.array([own[:3] for own in model.families], float).T[:, :, None]
     values = jnp.asarray(data.measurements).T
@@ -68,7 +68,7 @@ def _intervals(model: Model, data: Data, values: jax.Array) -> list[jax.Array]:
 
 def _update(_: Any, before: Any, given: Any) -> tuple[Any, Any]:
     (states, upper_chols, log_weights), (is_anchoring, arguments) = before, given
-    sizes = Sizes(*states.shape[1:], len(arguments["loadings"]))
+    sizes = Sizes(states.shape[1], states.shape[2], len(arguments["loadings"]))
     kernel = Kernel.of("limited_update", sizes.describe("limited_update"))
     new = _dispatch.call(kernel, states=states, upper_chols=upper_chols, **arguments)
     states, upper_chols = (

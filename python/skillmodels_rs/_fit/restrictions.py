@@ -62,7 +62,8 @@ class Restrictions:
     @property
     def held(self) -> Vector:
         """The value at which each parameter is held, or NaN."""
-        return np.where(self.box[0] == self.box[1], self.box[0], np.nan)
+        lower, upper = self.box
+        return np.asarray(np.where(lower == upper, lower, np.nan))
 
     def pooled(self, params: Vector) -> Vector:
         """Each parameter takes its fixed value, or the mean of the known ones in its class."""

@@ -87,6 +87,12 @@ def as_optimagic(found: Found) -> Any:
         n_jac_evals=found.n_passes,
         n_iterations=len(steps) - 1,
         history=History(
-            Direction.MAXIMIZE, frames, trace.loglikes, [0.0, *seconds[:-1]], seconds, steps, tasks
+            Direction.MAXIMIZE,
+            frames,
+            [*trace.loglikes],
+            [0.0, *seconds[:-1]],
+            seconds,
+            steps,
+            tasks,
         ),
     )

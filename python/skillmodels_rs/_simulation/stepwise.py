@@ -40,7 +40,7 @@ class InJax:
         normals: jax.Array,
         observed: jax.Array,
         start: jax.Array,
-        shifts: jax.Array,
+        shifts: Any,
     ) -> Any:
         """The factors that are asked for, without the `shifts` and with them."""
         model, control, n = self._model, self._control, len(start)
@@ -76,7 +76,7 @@ class InJax:
             jnp.stack([start, start])[None],
         )
         if periods.max():
-            path = jnp.vstack([path, jax.lax.scan(step, path[0], np.arange(periods.max()))[1]])
+            path = jnp.vstack([path, jax.lax.scan(step, path[0], jnp.arange(periods.max()))[1]])
         found = (path[periods, :, factors] + shifts[periods, :, factors]).T
         is_anchored = self._question.is_anchored
         return (

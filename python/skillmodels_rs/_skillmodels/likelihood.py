@@ -14,8 +14,8 @@ from skillmodels import CHSEstimationOptions, ModelSpec
 from skillmodels_rs import _native
 from skillmodels_rs._data import reader
 from skillmodels_rs._data.panel import Panel, check_observed_factors
-from skillmodels_rs._filter import sample
 from skillmodels_rs._filter.model import Data, Model
+from skillmodels_rs._filter.sample import Sample, load
 from skillmodels_rs._fit.restrictions import Restrictions
 from skillmodels_rs._simulation.question import Control
 from skillmodels_rs._simulation.simulator import Simulator
@@ -90,8 +90,8 @@ class Likelihood:
         return self.panel.arrays()
 
     @cached_property
-    def sample(self) -> sample.Sample:
-        return sample.load(self.model, self.rows, self.mesh)
+    def sample(self) -> Sample:
+        return load(self.model, self.rows, self.mesh)
 
     @cached_property
     def processed(self) -> Any:
@@ -190,7 +190,7 @@ class Likelihood:
             rows.T[:] *= self.weights
         return rows
 
-    def _read(self, params: pd.DataFrame) -> tuple[sample.Sample, Vector]:
+    def _read(self, params: pd.DataFrame) -> tuple[Sample, Vector]:
         vector = self.vector(params)
         return self.at(vector).sample, vector
 
