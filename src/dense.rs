@@ -30,16 +30,28 @@ pub fn for_panels(mut matrix: MatMut<f64>, task: impl Fn(usize, MatMut<f64>) + S
         task(index * width, panel.expect("each panel is taken once"));
         Ok(())
     };
-    threads::spread(panels.len(), run).expect("no task fails");
+    threads::distribute(panels.len(), run).expect("no task fails");
 }
 
 pub fn product(a: MatRef<f64>, b: MatRef<f64>) -> Mat<f64> {
     let mut result = zeros(a.nrows(), b.ncols());
-    for_panels(result.as_mut(), |first, panel| {
-        let b = b.subcols(first, panel.ncols());
-        matmul(panel, Accum::Replace, a, b, 1.0, Par::Seq);
-    });
+    add_product(result.as_mut(), a, b);
     result
+}
+
+pub fn add_product(sum: MatMut<f64>, a: MatRef<f64>, b: MatRef<f64>) {
+    for_panels(sum, |first, panel| {
+        let b = b.subcols(first, panel.ncols());
+        matmul(panel, Accum::Add, a, b, 1.0, Par::Seq);
+    });
+}
+
+pub fn from_columns<'a>(
+    rows: usize, count: usize, column: impl Fn(usize) -> &'a [f64],
+) -> Mat<f64> {
+    let mut matrix = zeros(rows, count);
+    (0..count).for_each(|j| matrix.col_as_slice_mut(j).copy_from_slice(column(j)));
+    matrix
 }
 
 /// Adds `A Aᵀ` to the lower triangle of `sum`. What is above it is left undefined.

@@ -8,7 +8,7 @@
 //! Calls run on the widest SIMD instructions that the processor has, one individual per
 //! lane, and large ones on several threads. The number of threads never changes a result.
 
-// Only the extension module reaches kernels through their descriptions.
+// Parts of the core serve the extension module alone. The build that has it reports all dead code.
 #![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 
 // The helpers in `tests/common` name the crate as its users do.

@@ -88,10 +88,12 @@ impl Runner {
     }
 
     /// Like [`Runner::outputs`], for a kernel that runs too seldom to be compiled for a GPU.
-    pub fn outputs_on_cpu(&self, n_rows: usize, inputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
+    pub fn outputs_on_cpu(
+        &self, n_rows: usize, resident: Option<Tiles>, inputs: &[&[f64]],
+    ) -> Result<Vec<Vec<f64>>> {
         self.signature.outputs_of(n_rows, inputs, |buffers| {
-            self.signature.check(0, &buffers)?;
-            self.cpu.run(None, buffers)
+            self.signature.check(resident.map_or(0, |tiles| tiles.widths.len()), &buffers)?;
+            self.cpu.run(resident, buffers)
         })
     }
 

@@ -1,5 +1,6 @@
 """Tasks for worker processes. Importing them imports neither skillmodels nor our package."""
 
+import os
 import sys
 
 _remembered = []
@@ -9,9 +10,23 @@ def has_imported_us():
     return "skillmodels_rs" in sys.modules
 
 
+def heavy_modules():
+    return {"jax", "skillmodels", "numpy"} & set(sys.modules)
+
+
 def mode(_=None):
-    swaps = sys.modules.get("skillmodels_rs._skillmodels.swaps")
-    return swaps._mode if swaps else "off"
+    modes = sys.modules.get("skillmodels_rs._modes")
+    return modes.current() if modes else "off"
+
+
+def ask_for_devices(count):
+    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={count}"
+
+
+def n_devices():
+    import jax
+
+    return len(jax.devices("cpu"))
 
 
 def remember_mode():

@@ -5,8 +5,6 @@ import functools
 import os
 from pathlib import Path
 
-import jax
-
 _IMPORTING_PROCESS = os.getpid()
 _LINUX_PROCESS = Path("/proc/self")
 _FORKED_WITHOUT_EXEC = 0x40
@@ -25,6 +23,8 @@ def _is_inherited_in(process: int) -> bool:
     flags = int((_LINUX_PROCESS / "stat").read_bytes().rpartition(b")")[2].split()[6])
     if not (forked_since_import or flags & _FORKED_WITHOUT_EXEC):
         return False
+    import jax
+
     # A back end of this process's own has threads, or starts them now.
     before = _threads()
     jax.local_devices()

@@ -6,6 +6,8 @@ import jax
 
 from skillmodels_rs import _native
 
+__version__ = _native.VERSION
+
 
 def is_cuda(device: Any) -> bool:
     return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())

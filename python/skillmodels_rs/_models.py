@@ -6,17 +6,22 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+import jax
+from jax.sharding import Mesh
+from jax.typing import ArrayLike
+
 from skillmodels_rs._arguments import require_flag
 from skillmodels_rs._comparison import Comparison
+from skillmodels_rs._imports import Deferred
 
 if TYPE_CHECKING:
-    import jax
     import pandas as pd
-    from jax.sharding import Mesh
-    from jax.typing import ArrayLike
-    from skillmodels import CHSEstimationOptions, ModelSpec
+    import skillmodels as sm
 
-    from skillmodels_rs._result.fit_result import FitResult
+    from skillmodels_rs._result import fit_result
+else:
+    pd, sm = Deferred("pandas"), Deferred("skillmodels")
+    fit_result = Deferred("skillmodels_rs._result.fit_result")
 
 
 def accelerate(
@@ -34,15 +39,18 @@ def accelerate(
     """
     if require_flag("predict_only", predict_only) & require_flag("filter_only", filter_only):
         raise ValueError("`predict_only` and `filter_only` cannot both be True.")
-    from skillmodels_rs import _modes, _workers  # noqa: F401
+    from skillmodels_rs import _modes, _skillmodels, _workers  # noqa: F401
 
     return _modes.Token("predict" if predict_only else "filter" if filter_only else "fit")
 
 
-def make_predict(model_spec: ModelSpec) -> Callable[..., tuple[Any, Any]]:
+def make_predict(model_spec: sm.ModelSpec) -> Callable[..., tuple[Any, Any]]:
     """The model's predict: linear if all its factors are linear or constant.
 
     It takes the arguments of `unscented_predict` that follow `transition_func`.
+
+    Args:
+        model_spec: The model.
     """
     from skillmodels_rs._skillmodels import inputs
 
@@ -50,11 +58,11 @@ def make_predict(model_spec: ModelSpec) -> Callable[..., tuple[Any, Any]]:
 
 
 def get_maximization_inputs(
-    model_spec: ModelSpec,
+    model_spec: sm.ModelSpec,
     data: pd.DataFrame,
     split_dataset: int = 1,
     *,
-    chs_options: CHSEstimationOptions | None = None,
+    chs_options: sm.CHSEstimationOptions | None = None,
     fixed_params: pd.DataFrame | None = None,
     measurement_models: Mapping[str, Any] | None = None,
     weights: str | None = None,
@@ -93,10 +101,10 @@ def get_maximization_inputs(
 
 
 def fit(
-    model_spec: ModelSpec,
+    model_spec: sm.ModelSpec,
     data: pd.DataFrame,
     *,
-    chs_options: CHSEstimationOptions | None = None,
+    chs_options: sm.CHSEstimationOptions | None = None,
     start_params: pd.DataFrame | None = None,
     fixed_params: pd.DataFrame | None = None,
     constraints: list[Any] | None = None,
@@ -107,7 +115,7 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
     mesh: Mesh | None = None,
-) -> FitResult:
+) -> fit_result.FitResult:
     """Maximise the likelihood. The result offers errors, the bootstrap and the states.
 
     Args:
@@ -121,7 +129,8 @@ def fit(
         measurement_models: Adds to those of the model, and takes `OrderedProbitMeasurement` too.
         weights: A column of sampling weights, constant within an individual.
         cluster: A column that labels the clusters, constant within an individual.
-        n_starts: How many searches to run. By default one, or a few for a mixture.
+        n_starts: How many searches to run. By default one if the model has a single maximum, and
+            otherwise four, or up to twelve if they find rivals.
         seed: For the starts.
         progress: Whether to show progress bars. By default they appear after two seconds, in a
             terminal or a notebook.
@@ -146,7 +155,7 @@ def fit(
     )
 
 
-def control_function_constraints(model_spec: ModelSpec) -> list[Any]:
+def control_function_constraints(model_spec: sm.ModelSpec) -> list[Any]:
     """The `constraints` that identify a model's control function.
 
     They make investment's transition the first stage, so that the residual is its own shock.
@@ -160,14 +169,19 @@ def control_function_constraints(model_spec: ModelSpec) -> list[Any]:
 
 
 def make_loglikeobs(
-    model_spec: ModelSpec,
+    model_spec: sm.ModelSpec,
     data: pd.DataFrame,
     *,
-    chs_options: CHSEstimationOptions | None = None,
+    chs_options: sm.CHSEstimationOptions | None = None,
 ) -> Callable[[ArrayLike], jax.Array]:
     """A JAX function from the parameters to each individual's log-likelihood.
 
     It takes a vector in the order of the params template, and can be transformed.
+
+    Args:
+        model_spec: The model.
+        data: The panel, indexed by individual and period.
+        chs_options: skillmodels' options.
     """
     from skillmodels_rs._skillmodels import inputs
 
@@ -175,13 +189,20 @@ def make_loglikeobs(
 
 
 def compare(
-    model_spec: ModelSpec,
+    model_spec: sm.ModelSpec,
     data: pd.DataFrame,
     params: pd.DataFrame,
     *,
-    chs_options: CHSEstimationOptions | None = None,
+    chs_options: sm.CHSEstimationOptions | None = None,
 ) -> Comparison:
-    """Evaluate and time our likelihood and skillmodels' own. Print the result."""
+    """Evaluate and time our likelihood and skillmodels' own. Print the result.
+
+    Args:
+        model_spec: The model.
+        data: The panel, indexed by individual and period.
+        params: Where to evaluate both, in the column "value".
+        chs_options: skillmodels' options.
+    """
     from skillmodels_rs._skillmodels import compare
 
     return compare.report(model_spec, data, params, chs_options)

@@ -1,7 +1,8 @@
 """Which mode of `accelerate` is in force in this process.
 
 Each call of `accelerate` adds a token to one list, and the last token counts. Blocks can
-therefore end in any order, as they do in threads.
+therefore end in any order, as they do in threads. A worker's mode waits until its own code
+imports skillmodels.
 """
 
 import os
@@ -9,8 +10,11 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from skillmodels_rs._skillmodels import swaps
+from skillmodels_rs._imports import after_import
 
+OFF = "off"
+
+_switch: Callable[[str], None] = lambda _: None  # noqa: E731
 _lock = threading.RLock()
 _tokens: list["Token"] = []
 
@@ -30,7 +34,7 @@ class Token(AbstractContextManager[None]):
         self.thread = threading.current_thread()
         self.is_entered = False
         with _lock:
-            swaps.switch(mode)
+            _switch(mode)
             _tokens.append(self)
 
     def __enter__(self) -> None:
@@ -46,7 +50,7 @@ class Token(AbstractContextManager[None]):
 
 def current() -> str:
     with _lock:
-        return _tokens[-1].mode if _tokens else swaps.OFF
+        return _tokens[-1].mode if _tokens else OFF
 
 
 def drop_inherited() -> None:
@@ -57,4 +61,16 @@ def drop_inherited() -> None:
 def _remove(has_ended: Callable[[Token], bool]) -> None:
     with _lock:
         _tokens[:] = [token for token in _tokens if not has_ended(token)]
-        swaps.switch(current())
+        _switch(current())
+
+
+def _connect() -> None:
+    global _switch
+    from skillmodels_rs._skillmodels import swaps
+
+    with _lock:
+        _switch = swaps.switch
+        _switch(current())
+
+
+after_import("skillmodels", _connect)

@@ -90,7 +90,7 @@ class Estimator:
 class Delta:
     covariance: _Array
     loose: _Array
-    at_bounds: _Array
+    slopes: _Array
     is_lost: list[bool]
     gaps: list[Gap | None]
     n_clusters: list[float] | None
@@ -133,6 +133,7 @@ class Estimate:
     trace: Trace
     units: list[float]
     def covariance(self, method: Method, design: object, progress: _Progress) -> Covariance: ...
+    def moves(self, positions: list[int]) -> _Array: ...
     def rests_on_one(self, design: object) -> list[bool]: ...
     def redo(self, counts: _Array, progress: _Progress) -> Draws: ...
 

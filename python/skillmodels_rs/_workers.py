@@ -4,10 +4,12 @@ A pool can be older than a `with` block and can outlive it, so each task brings 
 that was in force when it was submitted. A new process also starts in its parent's mode,
 for its target or its pool's initialiser, and keeps that until a task arrives.
 
-Importing this module wraps the entry points, so only `accelerate` and its tasks import it.
+Importing this module wraps the entry points, so only `accelerate` and its tasks import it. It
+imports neither skillmodels nor JAX.
 """
 
 import functools
+import inspect
 import operator
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -17,11 +19,9 @@ from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-import joblib
-from joblib.externals import loky
-
 from skillmodels_rs import _modes
-from skillmodels_rs._skillmodels.swaps import OFF
+from skillmodels_rs._imports import after_import
+from skillmodels_rs._modes import OFF
 
 Function = Callable[..., Any]
 
@@ -48,7 +48,7 @@ class _OnLoad:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Carried:
     """Only the unpickled form switches the mode, as threads already share ours."""
 
     mode: str
@@ -79,9 +79,8 @@ def _run_task(mode: str, function: Function, /, *args: Any, **kwargs: Any) -> An
         return function(*args, **kwargs)
 
 
-def _run_process(mode: str, run: Function) -> Any:
+def _inherit(mode: str) -> None:
     _modes.Token(mode, inherited=True)
-    return run()
 
 
 @dataclass(frozen=True)
@@ -92,48 +91,65 @@ class _Jobs:
     jobs: Any
 
     def __iter__(self) -> Iterator[Any]:
-        return ((_Task(self.mode, function), args, kwargs) for function, args, kwargs in self.jobs)
+        return (
+            (_Carried(self.mode, function), args, kwargs) for function, args, kwargs in self.jobs
+        )
 
     def __len__(self) -> int:
         return len(self.jobs)
 
 
-def _call_parallel(call: Function, parallel: Any, iterable: Iterable[Any]) -> Any:
+def _as_jobs(iterable: Iterable[Any]) -> Any:
     jobs = _Jobs(_modes.current(), iterable)
-    return call(parallel, jobs if isinstance(iterable, Sized) else iter(jobs))
+    return jobs if isinstance(iterable, Sized) else iter(jobs)
 
 
-def _submit(submit: Function, executor: Any, function: Function, /, *args: Any, **kw: Any) -> Any:
-    return submit(executor, _Task(_modes.current(), function), *args, **kw)
+def _as_task(function: Function) -> Function:
+    return _Carried(_modes.current(), function)
 
 
-def _call_pool(method: Function, pool: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
-    return method(pool, _Task(_modes.current(), func), *args, **kwargs)
-
-
-def _start(start: Function, process: Any) -> Any:
-    if (mode := _modes.current()) == OFF:
-        return start(process)
-    process.run = functools.partial(_run_process, mode, process.run)
-    try:
-        return start(process)
-    finally:
-        del process.run
-
-
-def _wrap(owner: type, name: str, around: Function) -> None:
+def _wrap(owner: type, name: str, change: Function) -> None:
+    """The method's first argument passes through `change`."""
     method = getattr(owner, name)
+    signature = inspect.signature(method)
+    first = list(signature.parameters)[1]
 
     @functools.wraps(method)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return around(method, *args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        bound.arguments[first] = change(bound.arguments[first])
+        return method(*bound.args, **bound.kwargs)
 
     setattr(owner, name, wrapped)
 
 
-_wrap(joblib.Parallel, "__call__", _call_parallel)
-_wrap(BaseProcess, "start", _start)
-_wrap(ProcessPoolExecutor, "submit", _submit)
-_wrap(loky.ProcessPoolExecutor, "submit", _submit)
+def _wrap_start() -> None:
+    start = BaseProcess.start
+
+    @functools.wraps(start)
+    def wrapped(self: Any) -> Any:
+        """A process that is not forked gets a pickle of this object."""
+        if (mode := _modes.current()) == OFF:
+            return start(self)
+        self._skillmodels_rs_mode = _OnLoad(_inherit, mode)
+        try:
+            return start(self)
+        finally:
+            del self._skillmodels_rs_mode
+
+    BaseProcess.start = wrapped  # type: ignore[method-assign]
+
+
+def _wrap_joblib() -> None:
+    import joblib
+    from joblib.externals import loky
+
+    _wrap(joblib.Parallel, "__call__", _as_jobs)
+    _wrap(loky.ProcessPoolExecutor, "submit", _as_task)
+
+
+_wrap_start()
+_wrap(ProcessPoolExecutor, "submit", _as_task)
 for _name in _POOL_METHODS:
-    _wrap(Pool, _name, _call_pool)
+    _wrap(Pool, _name, _as_task)
+after_import("joblib", _wrap_joblib)

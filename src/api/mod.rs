@@ -1,6 +1,7 @@
 //! The crate's functions on ndarray views.
 
 mod call;
+mod chain;
 mod condensed;
 mod filter;
 mod fit;

@@ -81,6 +81,7 @@ impl<'a> From<Predict<'a>> for WithMissing<'a> {
 /// The cotangents of the fields of [`Predict`] and [`WithMissing`].
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct PredictGradient {
     pub beliefs: Beliefs,
     pub observed_factors: Array2<f64>,
@@ -107,6 +108,7 @@ pub struct Unscented<'a> {
 /// The cotangents of the numbers in [`Unscented`].
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct UnscentedGradient {
     pub params: Array1<f64>,
     pub sigma_scaling_factor: f64,

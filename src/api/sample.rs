@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, Array3, Array4, ArrayView1, ArrayView2, ArrayViewD
 use once_cell::race::OnceBox;
 
 use super::call::{Outputs, check, flat};
+use super::chain::Chain;
 use super::condensed::{self, Condensed};
 use super::filter::{Filter, Panel, Passes};
 use crate::batch::{Buffers, Resident};
@@ -17,7 +18,7 @@ use crate::error::{Result, check_shape, guarded, require};
 use crate::estimate::{Likelihood, Outline};
 use crate::filter::{Data, N_DATA, history};
 use crate::memory::{collected, filled, zeros};
-use crate::optim::{Jacobian, Objective, Visitor, axis, symmetric};
+use crate::optim::{self, Jacobian, Objective, Visitor};
 use crate::runner::Runner;
 use crate::{dense, threads};
 
@@ -323,8 +324,9 @@ impl Sample {
 pub(crate) fn hessian(
     objective: &dyn Objective, params: &[f64], weights: &[f64],
 ) -> Result<Mat<f64>> {
-    symmetric(objective, params.len(), |j| {
-        objective.curvature(params, weights, &axis(params.len(), j, 1.0))
+    let size = params.len();
+    optim::hessian(objective, (params, weights), &vec![true; size], size, |direction, times| {
+        times(direction)
     })
 }
 
@@ -372,7 +374,27 @@ impl Objective for Sample {
         Ok(self.run(&self.passes.curvature, &[params, weights, direction])?.remove(1))
     }
 
+    fn quick_hessian(
+        &self, params: &[f64], weights: &[f64], wanted: &[bool], n_products: usize,
+    ) -> Result<Option<Mat<f64>>> {
+        if !matches!(Device::chosen()?, Device::Cpu) {
+            return Ok(None);
+        }
+        let chain = Chain::new(&self.passes.prepared, &self.resident, params, wanted, n_products)?;
+        chain.map(|own| own.hessian(weights)).transpose()
+    }
+
     fn scores(&self, params: &[f64], visit: Visitor) -> Result<()> {
         self.visit_slabs(&self.passes.scores, params, |rows, outputs| visit(rows, outputs[0]))
+    }
+}
+
+impl std::fmt::Debug for Sample {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Sample")
+            .field("n_obs", &self.n_obs())
+            .field("n_params", &self.n_params())
+            .finish_non_exhaustive()
     }
 }

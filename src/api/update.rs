@@ -31,6 +31,7 @@ pub struct Update<'a> {
 /// The cotangents of the fields of [`Update`].
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct UpdateGradient {
     pub beliefs: Beliefs,
     pub log_mixture_weights: Array2<f64>,

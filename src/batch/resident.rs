@@ -1,7 +1,5 @@
 //! Per-row inputs that stay the same from call to call, already moved into lanes.
 
-#![cfg_attr(not(feature = "cuda"), allow(dead_code))]
-
 use std::any::Any;
 use std::ops::Range;
 

@@ -69,7 +69,6 @@ impl Code {
     }
 
     /// The blocks of a call through XLA.
-    #[cfg_attr(not(feature = "python"), allow(dead_code))]
     pub fn modest_blocks(&self, n_rows: usize) -> usize {
         let room = SMALL_SCRATCH.max(n_rows.saturating_mul(SCRATCH_PER_INPUT * self.row_width));
         Self::n_blocks(n_rows, (room / self.scratch.max(1)).min(self.most_blocks()))

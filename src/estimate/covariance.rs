@@ -14,7 +14,7 @@ use super::verdict::Verdict;
 use crate::dense;
 use crate::error::Result;
 use crate::optim::settings::FLAT;
-use crate::optim::{Jacobian, Rank, axis, symmetric};
+use crate::optim::{Jacobian, Rank};
 
 /// An estimator of the covariance.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,13 +64,10 @@ pub struct Curvature {
 impl Curvature {
     pub fn new(estimator: &Estimator, Verdict { point, known, .. }: &Verdict) -> Result<Self> {
         let (problem, kept, size) = (&estimator.problem, &known.rank.kept, point.z.len());
-        let own = symmetric(&*problem.objective, kept.len(), |k| {
-            let column = problem.curvature(point, &axis(size, kept[k], -1.0))?;
-            Ok(kept.iter().map(|&j| column[j]).collect())
-        })?;
+        let own = problem.hessian(point, kept)?;
         let mut information = dense::zeros(size, size);
         for (b, &j) in kept.iter().enumerate() {
-            kept.iter().enumerate().for_each(|(a, &i)| information[(i, j)] = own[(a, b)]);
+            kept.iter().enumerate().for_each(|(a, &i)| information[(i, j)] = -own[(a, b)]);
         }
         let scales: Vec<_> = (0..size).map(|j| information[(j, j)].max(0.0).sqrt()).collect();
         let mut rank = Rank::new(information.as_ref(), &scales, kept, FLAT);

@@ -19,10 +19,10 @@ const LEVEL: f64 = 1e-5;
 /// With a row for each function.
 pub struct Delta {
     pub covariance: Mat<f64>,
+    /// Its derivatives in the coordinates, in their units.
+    pub slopes: Mat<f64>,
     /// How far it moves along each flat direction and ridge, or 0 where it is level.
     pub loose: Mat<f64>,
-    /// Its derivatives in the coordinates that are at a bound.
-    pub at_bounds: Mat<f64>,
     /// Whether it changes with an unused or a diverging parameter, or moves along those directions.
     pub is_lost: Vec<bool>,
     pub gaps: Vec<Option<Gap>>,
@@ -58,13 +58,28 @@ impl Estimate {
         self.estimator.problem.jacobian(&self.verdict.point).sizes(&self.verdict.known.rank.units)
     }
 
+    /// How far these parameters move, as rows, if one coordinate moves by its unit.
+    pub fn moves(&self, positions: &[usize]) -> Mat<f64> {
+        let (point, units) = (&self.verdict.point, &self.verdict.known.rank.units);
+        let (jacobian, mut moves) =
+            (self.estimator.problem.jacobian(point), dense::zeros(positions.len(), units.len()));
+        for j in (0..units.len()).filter(|&j| !point.is_at_bound(j)) {
+            for &(at, slope) in jacobian.column(j) {
+                positions
+                    .iter()
+                    .position(|&own| own == at)
+                    .inspect(|&row| moves[(row, j)] = slope * units[j]);
+            }
+        }
+        moves
+    }
+
     /// Each gradient has an entry for each parameter.
     pub fn delta(&self, covariance: &Covariance, gradients: &[&[f64]]) -> Result<Delta> {
         let (point, known, count) = (&self.verdict.point, &self.verdict.known, gradients.len());
         let (whole, units) =
             (pulled_back(&self.estimator.problem.jacobian(point), gradients), &known.rank.units);
-        let (bound, inner): (Vec<_>, Vec<_>) =
-            (0..point.z.len()).partition(|&j| point.is_at_bound(j));
+        let inner: Vec<_> = (0..point.z.len()).filter(|&j| !point.is_at_bound(j)).collect();
         let size = |k: usize| inner.iter().map(|&j| whole[(j, k)].abs() * units[j]).sum::<f64>();
         let sizes: Vec<_> = (0..count).map(size).collect();
         let moves = |directions: &[Vec<f64>]| {
@@ -102,9 +117,7 @@ impl Estimate {
         dense::symmetrize(matrix.as_mut());
         Ok(Delta {
             covariance: matrix,
-            at_bounds: Mat::from_fn(count, bound.len(), |k, b| {
-                whole[(bound[b], k)] * units[bound[b]]
-            }),
+            slopes: Mat::from_fn(count, units.len(), |k, j| whole[(j, k)] * units[j]),
             is_lost: (0..count)
                 .map(|k| loose.row(k).norm_max() > 0.0 || reads(k, &is_void))
                 .collect(),

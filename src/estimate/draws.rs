@@ -4,7 +4,7 @@ use super::clusters::{Clustered, Clusters};
 use super::covariance::{Covariance, Curvature, Method};
 use super::estimator::are_weights;
 use super::fit::Estimate;
-use super::settings::MOST_PASSES;
+use super::settings::{AIM_OF_DRAWS, MOST_PASSES};
 use super::standing::Standing;
 use super::verdict::Outcome;
 use crate::error::{Result, require};
@@ -60,13 +60,15 @@ impl Estimate {
                 "counts",
                 "must count somebody in each draw"
             );
+            let estimator = estimator.without_idle_rows()?;
             let found = interrupt::uncounted(|| {
                 let point = estimator.problem.evaluate(
                     &start.chart,
                     start.z.clone(),
                     start.values.clone(),
                 )?;
-                Self::finish(
+                Self::finish_within(
+                    AIM_OF_DRAWS,
                     &estimator,
                     Search::new(estimator.problem.clone(), point, known.as_ref())?,
                     MOST_PASSES,

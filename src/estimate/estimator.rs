@@ -89,6 +89,17 @@ impl Estimator {
         self.with(Problem { weights, passes: Arc::default(), ..self.problem.clone() })
     }
 
+    /// On a copy of the rows that have weight. It no longer knows the individuals' order.
+    pub(super) fn without_idle_rows(&self) -> Result<Self> {
+        let weights = &self.problem.weights;
+        let rows: Vec<_> = (0..weights.len()).filter(|&row| weights[row] > 0.0).collect();
+        let likelihood =
+            self.likelihood.on(self.likelihood.data().mapped(&rows, |_, value| value))?;
+        let weights = collected(rows.iter().map(|&row| weights[row])).into();
+        let problem = Problem { objective: likelihood.clone(), weights, ..self.problem.clone() };
+        Ok(Self { likelihood, problem, ..self.clone() })
+    }
+
     /// With the components' means of the first factor kept in ascending order.
     pub(super) fn ordered(&self) -> Result<Self> {
         let means =

@@ -73,9 +73,16 @@ impl Estimate {
     }
 
     /// Climbs until the verdict is final, or the search has had `max_passes`.
-    pub fn finish(estimator: &Estimator, mut search: Search, max_passes: usize) -> Result<Self> {
+    pub fn finish(estimator: &Estimator, search: Search, max_passes: usize) -> Result<Self> {
+        Self::finish_within(AIM, estimator, search, max_passes)
+    }
+
+    /// The same, with another distance to aim for.
+    pub(super) fn finish_within(
+        first_aim: f64, estimator: &Estimator, mut search: Search, max_passes: usize,
+    ) -> Result<Self> {
         let estimator = estimator.with(search.problem.clone());
-        let (mut aim, mut n_idle, problem) = (AIM, 0, &estimator.problem);
+        let (mut aim, mut n_idle, problem) = (first_aim, 0, &estimator.problem);
         loop {
             let before = search.point.height;
             let stop = search.climb(aim, max_passes)?;
@@ -98,7 +105,7 @@ impl Estimate {
             let next = verdict
                 .higher
                 .take()
-                .inspect(|_| (aim, n_idle) = (AIM, 0))
+                .inspect(|_| (aim, n_idle) = (first_aim, 0))
                 .unwrap_or(verdict.point);
             drop(verdict.known);
             search.move_to(next)?;

@@ -13,7 +13,7 @@ use super::estimator::Estimator;
 use super::settings::*;
 use crate::error::Result;
 use crate::optim::settings::{FLAT, LEAST_DAMPING, TOLERANCE};
-use crate::optim::{Metric, Point, Problem, Quadratic, Rank, axis, dot};
+use crate::optim::{Metric, Point, Problem, QuasiNewton, Rank, axis, dot};
 
 /// A direction along which the likelihood rises without end.
 pub struct Ridge {
@@ -32,7 +32,7 @@ pub struct ScoreTest {
 
 impl ScoreTest {
     pub fn new(point: &Point, base: &crate::optim::Damped) -> Self {
-        let step = Quadratic::of(base).step(point, &point.gradient);
+        let step = QuasiNewton::of(base).step(point, &point.gradient);
         Self { statistic: dot(&point.gradient, &step), step }
     }
 
@@ -250,8 +250,16 @@ impl Identification {
                 });
             }
         }
+        // The gap between two cutpoints is a slack variable.
+        let (region, marks) = (&problem.region, &estimator.structure.is_limited);
         let is_limited = |j: &usize| {
-            estimator.structure.is_limited.get(point.chart.variables[*j]) == Some(&true)
+            let at = point.chart.variables[*j];
+            match region.slacks.iter().find(|own| own.0 == at) {
+                Some(&(_, k)) => {
+                    region.equations[k].terms.keys().any(|&at| marks.get(at) == Some(&true))
+                }
+                None => marks[at],
+            }
         };
         // An item that has become a step is flat on a ray: further out, but not back at zero.
         for (k, &j) in self

@@ -69,3 +69,6 @@ pub const PATIENCE: f64 = 4.0;
 /// The distance at which a start has arrived, and in screening, in standard errors.
 pub const ROUGH_AIM: f64 = 0.02;
 pub const SCREENING_AIM: f64 = 0.3;
+
+/// A draw aims for this distance. It must pass the same test as a fit, but needs no further digits.
+pub const AIM_OF_DRAWS: f64 = 4e-3;

@@ -18,7 +18,7 @@ pub struct Structure {
 }
 
 pub fn position(value: &Value) -> Option<usize> {
-    if let Value::Param(index) = *value { Some(index) } else { None }
+    value.position()
 }
 
 pub fn value_in(params: &[f64], value: &Value) -> f64 {

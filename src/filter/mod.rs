@@ -7,6 +7,7 @@ mod equations;
 mod family;
 pub mod history;
 mod items;
+pub mod link;
 pub mod model;
 mod params;
 mod predicts;
@@ -15,6 +16,7 @@ mod sweep;
 mod updates;
 mod watch;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -51,11 +53,22 @@ impl Prepared {
         let families = families.unwrap_or_else(|| vec![Family::Gaussian; n_updates]);
         check_shape("families", &[families.len()], &[n_updates])?;
         families.iter().try_for_each(|family| family.check(model.n_params))?;
+        Ok(Self::of_valid(model, families))
+    }
+
+    fn of_valid(model: Model, families: Vec<Family>) -> Arc<Self> {
+        let n_updates = families.len();
         let (sizes, form) = (model.sizes(), predicts::form(&model));
         let layouts =
             (0..model.steps.len()).map(|period| predicts::layout(&model, period)).collect();
         let schedule = Schedule::new(&model, &families, true);
-        Ok(Arc::new(Self { model, families, sizes, n_updates, schedule, form, layouts }))
+        Arc::new(Self { model, families, sizes, n_updates, schedule, form, layouts })
+    }
+
+    /// The positions of a period's measurements.
+    pub fn updates_of(&self, period: usize) -> Range<usize> {
+        let end = self.schedule.n_updates_through(period);
+        end - self.model.periods[period].measurements.len()..end
     }
 
     fn inputs(&self) -> Vec<Operand> {
@@ -63,7 +76,7 @@ impl Prepared {
     }
 
     /// Roughly the number of arithmetic operations on the way forward.
-    fn cost(&self) -> usize {
+    pub fn cost(&self) -> usize {
         self.sizes.n_mixtures * self.schedule.cost() + self.layouts.len() * self.form.cost()
     }
 }

@@ -18,6 +18,12 @@ pub enum Value {
     Fixed(f64),
 }
 
+impl Value {
+    pub(crate) fn position(self) -> Option<usize> {
+        if let Self::Param(index) = self { Some(index) } else { None }
+    }
+}
+
 /// One component of the first period's mixture of normals, for n latent factors.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -87,9 +87,9 @@ pub struct Sweep<T: Real> {
     pub(super) is_active: Vec<T::Mask>,
     /// For each component and period, whether its belief there is the prediction from the one before.
     is_predicted: Vec<T::Mask>,
-    bar: BeliefBar<T>,
+    pub(super) bar: BeliefBar<T>,
     start_bar: StackBar<T>,
-    bars: Bars<T>,
+    pub(super) bars: Bars<T>,
 }
 
 impl<T: Real> Sweep<T> {

@@ -65,7 +65,9 @@ impl<T: Real> Updates<T> {
     pub fn set_params(&mut self, zero: T, schedule: &Schedule, params: &[T::Shared]) {
         self.equations = read_all(zero, params, &schedule.equations);
         self.items.set_params(params);
-        let rows = self.equations.chunks(self.equations.len() / schedule.n_updates());
+        let rows = self
+            .equations
+            .chunks(self.equations.len().checked_div(schedule.n_updates()).unwrap_or(1));
         self.precisions = rows.map(|row| (row[1] * row[1]).recip()).collect();
         for (measurement, direction) in schedule.measurements.iter().zip(&mut self.directions) {
             if sole_factor(measurement).is_none() {

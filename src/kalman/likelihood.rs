@@ -235,6 +235,12 @@ impl<T: Real> Likelihood<T> {
         )
     }
 
+    /// In place of both passes: gives all of a component's updates this l̄.
+    #[inline(always)]
+    pub fn set_density_bar(&mut self, m: usize, bar: T) {
+        (self.way, self.whole.log_ratios[m]) = (Way::Telescoped, bar);
+    }
+
     /// l̄ for component `m`, if it is the same for all updates.
     #[inline(always)]
     pub fn common_density_bar(&self, m: usize) -> Option<&T> {

@@ -107,7 +107,7 @@ pub fn backward<T: Real>(
             let (shift, sums, logs) =
                 (take(&mut kept, 1)[0], take(&mut kept, p), take(&mut kept, p));
             let (given, sums_bar) = (Values::of(n, values_bar, own.output), &mut room[..p]);
-            given.spread(sums_bar);
+            given.write_to(sums_bar);
             let (scale, mut scale_bar) =
                 (zero.spread(coefficients[own.first]), given.centre * (shift + logs[0]));
             for q in 0..p {

@@ -32,7 +32,7 @@ impl<'a, T: Real> Values<'a, T> {
 
     /// [`ValuesMut::take`] in reverse, for cotangents.
     #[inline(always)]
-    pub fn spread(&self, points_bar: &mut [T]) {
+    pub fn write_to(&self, points_bar: &mut [T]) {
         let (half, mut centre) = (self.odd.len(), self.centre);
         let points_bar = &mut points_bar[..2 * half + 1];
         for i in 0..half {

@@ -292,7 +292,7 @@ impl<T: Real> Unscented<T> {
             let (factors, own) = inputs.split_at_mut(body.factors.len() * p);
             at.place(n, origin.uncertain, &body.factors, factors);
             for (&j, y_bar) in body.outputs.iter().zip(own.chunks_exact_mut(p)) {
-                Values::of(half, values_bar, j).spread(y_bar);
+                Values::of(half, values_bar, j).write_to(y_bar);
             }
             evaluator.backward(&mut points.registers, p, inputs, kept, &mut points.body_bar);
             at_bar.gather(n, origin.uncertain, &evaluator.recipe.body.factors, &points.body_bar);

@@ -4,7 +4,7 @@ use faer::{Mat, Side};
 
 use super::metric::Metric;
 use super::problem::{Point, Problem};
-use super::quadratic::Quadratic;
+use super::quasi_newton::QuasiNewton;
 use super::settings::*;
 use super::{axis, dot, shifted};
 use crate::error::Result;
@@ -46,7 +46,7 @@ pub fn from_stall(
     let base = metric.damped(1000.0 * LEAST_DAMPING, held);
     let mut mean = point.gradient.clone();
     for sample in 0..MOST_SAMPLES {
-        let step = Quadratic::of(&base).step(point, &mean);
+        let step = QuasiNewton::of(&base).step(point, &mean);
         let distance = dot(&mean, &step).sqrt();
         if distance <= TOLERANCE {
             return Ok(Surroundings::Lower);

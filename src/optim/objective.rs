@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use faer::Mat;
 
+use super::settings::AGREEMENT;
+use super::{axis, dot, shifted};
 use crate::error::Result;
 use crate::{dense, interrupt, threads};
 
@@ -22,6 +24,14 @@ pub trait Objective: Send + Sync {
     fn curvature(&self, params: &[f64], weights: &[f64], direction: &[f64]) -> Result<Vec<f64>>;
 
     fn scores(&self, params: &[f64], visit: Visitor) -> Result<()>;
+
+    /// The Hessian in the `wanted` parameters, if there is a way to it that is cheaper than this many
+    /// products. It may be wrong, so [`hessian`] checks it.
+    fn quick_hessian(
+        &self, _params: &[f64], _weights: &[f64], _wanted: &[bool], _n_products: usize,
+    ) -> Result<Option<Mat<f64>>> {
+        Ok(None)
+    }
 }
 
 /// Runs independent tasks that call the objective, side by side if it allows that.
@@ -34,15 +44,49 @@ pub fn each<T: Send + Sync>(
     }
 }
 
-/// A symmetric matrix, each of whose columns takes a pass over the objective.
-pub fn symmetric(
-    objective: &dyn Objective, size: usize, column: impl Fn(usize) -> Result<Vec<f64>> + Sync,
+/// Multiplies the objective's Hessian by a direction in its parameters.
+pub type Times<'a> = &'a dyn Fn(&[f64]) -> Result<Vec<f64>>;
+
+/// The Hessian in some variables that move the `wanted` parameters. `product` multiplies it by a
+/// direction in those variables.
+///
+/// The quick way loses digits where data lie far from zero, or a covariance is singular. It only
+/// serves if it agrees with one exact product.
+pub fn hessian(
+    objective: &dyn Objective, (params, weights): (&[f64], &[f64]), wanted: &[bool], size: usize,
+    product: impl Fn(&[f64], Times) -> Result<Vec<f64>> + Sync,
 ) -> Result<Mat<f64>> {
-    let mut matrix = dense::zeros(size, size);
-    let columns = each(objective, size, |j| column(j).inspect(|_| interrupt::advance()))?;
-    for (j, column) in columns.iter().enumerate() {
-        matrix.col_as_slice_mut(j).copy_from_slice(column);
+    let exact = |moves: &[f64]| {
+        objective.curvature(params, weights, moves).inspect(|_| interrupt::advance())
+    };
+    let by_columns = |times: &(dyn Fn(&[f64]) -> Result<Vec<f64>> + Sync)| -> Result<_> {
+        let columns = each(objective, size, |j| product(&axis(size, j, 1.0), times))?;
+        let mut matrix = dense::from_columns(size, size, |j| &columns[j]);
+        dense::symmetrize(matrix.as_mut());
+        Ok(matrix)
+    };
+    if let Some(quick) = objective.quick_hessian(params, weights, wanted, size)? {
+        let found = by_columns(&|moves| {
+            let terms = moves.iter().enumerate().filter(|own| *own.1 != 0.0);
+            Ok(terms.fold(vec![0.0; moves.len()], |sum, (j, &by)| {
+                shifted(&sum, by, quick.col_as_slice(j))
+            }))
+        })?;
+        let units: Vec<_> = (0..size)
+            .map(|j| found[(j, j)].abs().sqrt())
+            .map(|own| if own == 0.0 { 0.0 } else { own.recip() })
+            .collect();
+        let direction: Vec<_> = units
+            .iter()
+            .enumerate()
+            .map(|(j, unit)| unit * (j as f64 + 1.0).powi(2).sin())
+            .collect();
+        let expected = product(&direction, &exact)?;
+        if (0..size).all(|j| {
+            (dot(found.col_as_slice(j), &direction) - expected[j]).abs() * units[j] < AGREEMENT
+        }) {
+            return Ok(found);
+        }
     }
-    dense::symmetrize(matrix.as_mut());
-    Ok(matrix)
+    by_columns(&exact)
 }

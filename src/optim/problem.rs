@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::chart::Chart;
 use super::draft::Atlas;
 use super::jacobian::Jacobian;
-use super::objective::Objective;
+use super::objective::{Objective, Times, hessian};
 use super::region::Region;
 use super::shifted;
 use crate::error::{Result, require};
@@ -135,6 +135,33 @@ impl Problem {
 
     /// The exact Hessian in the coordinates, times `direction`.
     pub fn curvature(&self, point: &Point, direction: &[f64]) -> Result<Vec<f64>> {
+        self.curvature_by(point, direction, &|moves| {
+            self.objective.curvature(&self.params(point), &self.weights, moves)
+        })
+    }
+
+    /// The Hessian in these coordinates.
+    pub fn hessian(&self, point: &Point, among: &[usize]) -> Result<faer::Mat<f64>> {
+        let whole = |direction: &[f64]| {
+            let mut all = vec![0.0; point.z.len()];
+            among.iter().zip(direction).for_each(|(&j, &entry)| all[j] = entry);
+            all
+        };
+        let moves = self.jacobian(point).sizes(&whole(&vec![1.0; among.len()]));
+        let wanted: Vec<_> = moves.iter().map(|own| *own != 0.0).collect();
+        hessian(
+            &*self.objective,
+            (&self.params(point), &self.weights),
+            &wanted,
+            among.len(),
+            |direction, times| {
+                let column = self.curvature_by(point, &whole(direction), times)?;
+                Ok(among.iter().map(|&j| column[j]).collect())
+            },
+        )
+    }
+
+    fn curvature_by(&self, point: &Point, direction: &[f64], times: Times) -> Result<Vec<f64>> {
         let duals = |values: &[f64], tangents: &[f64]| -> Vec<_> {
             values.iter().zip(tangents).map(|(&value, &tangent)| Dual { value, tangent }).collect()
         };
@@ -142,7 +169,7 @@ impl Problem {
             |duals: Vec<Dual<f64>>| duals.iter().map(|own| own.tangent).collect::<Vec<_>>();
         let (z, zero) = (duals(&point.z, direction), Dual { value: 0.0, tangent: 0.0 });
         let moves = self.region.params(&tangents(point.chart.values(zero, &z)));
-        let product = self.objective.curvature(&self.params(point), &self.weights, &moves)?;
+        let product = times(&moves)?;
         Ok(tangents(point.chart.pull_back(&self.region, zero, &z, &duals(&point.slopes, &product))))
     }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::line::{self, Taken};
 use super::metric::{Damped, Metric};
 use super::problem::{Point, Problem};
-use super::quadratic::{Pairs, Quadratic};
+use super::quasi_newton::{Pairs, QuasiNewton};
 use super::settings::*;
 use super::{dot, shifted};
 use crate::error::Result;
@@ -175,7 +175,8 @@ impl Search {
     }
 
     fn step(&self) -> Vec<f64> {
-        Quadratic { base: &self.damped, pairs: &self.pairs }.step(&self.point, &self.point.gradient)
+        QuasiNewton { base: &self.damped, pairs: &self.pairs }
+            .step(&self.point, &self.point.gradient)
     }
 
     /// Straight steps crawl along a curved ridge. This goes as far again as it has come from `then`,

@@ -63,3 +63,6 @@ pub const MOST_SAMPLES: usize = 60;
 pub const MOST_PRODUCTS: usize = 8;
 /// A curvature below this, in the units of B, counts as none.
 pub const NO_CURVATURE: f64 = 0.01;
+
+/// A quick Hessian must match an exact product this closely, in the units of its diagonal.
+pub const AGREEMENT: f64 = 1e-9;

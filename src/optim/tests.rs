@@ -103,7 +103,7 @@ fn climbed(problem: &Problem, start: &[f64]) -> (Search, Stop) {
 
 fn distance(problem: &Problem, point: &Point) -> f64 {
     let base = Metric::whole(problem, point).unwrap().damped(LEAST_DAMPING, &[]);
-    dot(&point.gradient, &Quadratic::of(&base).step(point, &point.gradient)).sqrt()
+    dot(&point.gradient, &QuasiNewton::of(&base).step(point, &point.gradient)).sqrt()
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, guarded, panic_message};
 use crate::interrupt::watched;
 
 /// A function that is told, a few times a second, how many units of work a call has done.
-pub type Progress = Option<Py<PyAny>>;
+pub(crate) type Progress = Option<Py<PyAny>>;
 
 thread_local! {
     /// The exception for which this thread's call is ending.
@@ -18,7 +18,7 @@ thread_local! {
 }
 
 /// Runs Python code on the thread of a [`detached`] call, which then raises any exception again.
-pub fn callback<T>(code: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+pub(crate) fn callback<T>(code: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
     Python::attach(code).map_err(|error| {
         RAISED.set(Some(error));
         Error::Interrupted
@@ -27,12 +27,14 @@ pub fn callback<T>(code: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
 
 /// Runs `task` without the GIL, until a signal's handler raises an exception, as on Ctrl-C.
 /// A panic becomes an exception that `except Exception` sees.
-pub fn detached<T: Send>(py: Python, task: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+pub(crate) fn detached<T: Send>(
+    py: Python, task: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
     reporting(py, None, task)
 }
 
 /// [`detached`], with reports of its progress.
-pub fn reporting<T: Send>(
+pub(crate) fn reporting<T: Send>(
     py: Python, progress: Progress, task: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     let last_report = progress.as_ref().map(|to| to.clone_ref(py));

@@ -38,13 +38,13 @@ fn gaps(all: &[Option<estimate::Gap>]) -> Vec<Option<Gap>> {
 
 /// By one method, with the estimate that it belongs to.
 #[pyclass(frozen)]
-pub struct Covariance(Py<PyEstimate>, estimate::Covariance);
+pub(crate) struct Covariance(Py<PyEstimate>, estimate::Covariance);
 
 #[pyclass(frozen, get_all)]
-pub struct Delta {
+pub(crate) struct Delta {
     covariance: Py<PyArray2<f64>>,
     loose: Py<PyArray2<f64>>,
-    at_bounds: Py<PyArray2<f64>>,
+    slopes: Py<PyArray2<f64>>,
     is_lost: Vec<bool>,
     gaps: Vec<Option<Gap>>,
     n_clusters: Option<Vec<f64>>,
@@ -72,12 +72,12 @@ impl Covariance {
         crate::error::check_shape("gradients", &[width], &[estimate.standings.len()])?;
         let rows: Vec<_> = gradients.as_slice()?.chunks(width).collect();
         let found = detached(py, || estimate.delta(&self.1, &rows))?;
-        let [covariance, loose, at_bounds] =
-            [&found.covariance, &found.loose, &found.at_bounds].map(|own| array(py, own));
+        let [covariance, loose, slopes] =
+            [&found.covariance, &found.loose, &found.slopes].map(|own| array(py, own));
         Ok(Delta {
             covariance,
             loose,
-            at_bounds,
+            slopes,
             is_lost: found.is_lost,
             gaps: gaps(&found.gaps),
             n_clusters: found.n_clusters,
@@ -86,7 +86,7 @@ impl Covariance {
 }
 
 #[pyclass(frozen, get_all)]
-pub struct Draws {
+pub(crate) struct Draws {
     estimates: Py<PyArray2<f64>>,
     is_maximum: Vec<bool>,
     /// For each draw, whether a parameter is at a bound that is not so in the estimate.
@@ -94,14 +94,14 @@ pub struct Draws {
 }
 
 #[pyclass(frozen, get_all)]
-pub struct Trace {
+pub(crate) struct Trace {
     params: Py<PyArray2<f64>>,
     loglikes: Vec<f64>,
     seconds: Vec<f64>,
 }
 
 #[pyclass(frozen, name = "Estimate")]
-pub struct PyEstimate(pub Estimate);
+pub(crate) struct PyEstimate(pub Estimate);
 
 #[pymethods]
 impl PyEstimate {
@@ -192,6 +192,10 @@ impl PyEstimate {
     #[getter]
     fn units(&self) -> Vec<f64> {
         self.0.units()
+    }
+
+    fn moves(&self, py: Python, positions: Vec<usize>) -> Py<PyArray2<f64>> {
+        array(py, &self.0.moves(&positions))
     }
 
     /// For each parameter, whether dropping a single cluster leaves it unidentified.

@@ -38,7 +38,7 @@ struct Restrictions {
 
 /// What restrictions leave to each parameter.
 #[pyclass(frozen, name = "Region")]
-pub struct PyRegion {
+pub(crate) struct PyRegion {
     constraints: Constraints,
     region: Region,
 }
@@ -94,7 +94,7 @@ impl GivenStarts {
 }
 
 #[pyclass(frozen, get_all)]
-pub struct End {
+pub(crate) struct End {
     params: Vec<f64>,
     loglike: f64,
     n_starts: usize,
@@ -104,7 +104,7 @@ pub struct End {
 
 /// A sample with its constraints and weights.
 #[pyclass(frozen, name = "Estimator")]
-pub struct PyEstimator(Estimator);
+pub(crate) struct PyEstimator(Estimator);
 
 #[pymethods]
 impl PyEstimator {

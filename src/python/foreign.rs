@@ -26,7 +26,7 @@ struct InPython {
 }
 
 /// Either kind of sample.
-pub fn likelihood(sample: &Bound<PyAny>) -> PyResult<Arc<dyn Likelihood>> {
+pub(crate) fn likelihood(sample: &Bound<PyAny>) -> PyResult<Arc<dyn Likelihood>> {
     if let Ok(native) = sample.cast::<PySample>() {
         return Ok(Arc::new(native.get().0.clone()));
     }
@@ -48,7 +48,7 @@ pub fn likelihood(sample: &Bound<PyAny>) -> PyResult<Arc<dyn Likelihood>> {
 
 /// The exact second derivatives of a sample's weighted likelihood.
 #[pyfunction]
-pub fn hessian<'py>(
+pub(crate) fn hessian<'py>(
     sample: &Bound<'py, PyAny>, params: Vec<f64>, weights: Option<PyReadonlyArray1<f64>>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (own, weights) = (likelihood(sample)?, weights.as_ref().map(|own| own.as_array()));

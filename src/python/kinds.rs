@@ -28,13 +28,13 @@ mirrored!(Gap from Gap { FewIndividuals, NotConcave, OneUnit });
 
 #[pyclass(frozen, eq, hash, from_py_object, module = "skillmodels_rs._native")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Method {
+pub(crate) enum Method {
     Jacobian,
     Hessian,
     /// By cluster, if there are clusters.
     Robust,
 }
 
-pub fn group(standing: &Standing) -> Option<usize> {
+pub(crate) fn group(standing: &Standing) -> Option<usize> {
     if let Standing::Unidentified { group } = *standing { Some(group) } else { None }
 }

@@ -13,7 +13,7 @@ type Vector<'py> = PyReadonlyArray1<'py, f64>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 #[pyclass(frozen, name = "Sample")]
-pub struct PySample(pub Sample);
+pub(crate) struct PySample(pub Sample);
 
 #[pymethods]
 impl PySample {

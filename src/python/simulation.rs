@@ -15,7 +15,7 @@ fn slices<'a>(inputs: &'a Inputs) -> PyResult<Vec<&'a [f64]>> {
 }
 
 #[pyclass(frozen)]
-pub struct Simulator(Model);
+pub(crate) struct Simulator(Model);
 
 #[pymethods]
 impl Simulator {
@@ -37,7 +37,7 @@ impl Simulator {
 
 /// Its inputs are C-contiguous, and its results flat.
 #[pyclass(frozen, name = "Simulation")]
-pub struct PySimulation(Simulation);
+pub(crate) struct PySimulation(Simulation);
 
 #[pymethods]
 impl PySimulation {

@@ -44,7 +44,7 @@ impl Simulation {
 
     /// `inputs` are those of a [`Draw`] for each row, and then the parameters.
     pub fn values(&self, n_rows: usize, inputs: &[&[f64]]) -> Result<Vec<f64>> {
-        Ok(self.values.outputs_on_cpu(n_rows, inputs)?.remove(0))
+        Ok(self.values.outputs_on_cpu(n_rows, None, inputs)?.remove(0))
     }
 
     /// For each of the means, its gradient in the parameters.
@@ -56,7 +56,7 @@ impl Simulation {
         })?;
         threads::each(outputs[0].width, |k| {
             let cotangent = axis(outputs[0].width, k, 1.0);
-            let found = adjoint.outputs_on_cpu(n_rows, &[inputs, &[&cotangent]].concat());
+            let found = adjoint.outputs_on_cpu(n_rows, None, &[inputs, &[&cotangent]].concat());
             interrupt::advance();
             Ok(found?.remove(0))
         })

@@ -128,7 +128,7 @@ impl UnscentedPart {
             moments.backward(shape, bar.state, stack_bar, paired_bar);
             moments.anchoring_adjoint(shape, values, paired_bar);
             for (j, y_bar) in values_bar.chunks_mut(p).enumerate() {
-                paired::Values::of(p / 2, paired_bar, j).spread(y_bar);
+                paired::Values::of(p / 2, paired_bar, j).write_to(y_bar);
             }
         }
     }

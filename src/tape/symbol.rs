@@ -28,7 +28,7 @@ pub struct Symbol<'a> {
 }
 
 /// A recorded comparison, as a number that is 1 or 0.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Condition<'a>(Symbol<'a>);
 
 impl Tape {
@@ -243,5 +243,11 @@ impl<'a> Real for Symbol<'a> {
         recorder.stretches.push(position);
         // A stretch that recomputes a value does so to save memory, and must be left to.
         recorder.seen = HashMap::default();
+    }
+}
+
+impl std::fmt::Debug for Symbol<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Symbol").finish_non_exhaustive()
     }
 }

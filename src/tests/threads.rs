@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::error::{Error, guarded, halt};
-use crate::threads::{n_threads, share, spread};
+use crate::threads::{distribute, n_threads, share};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -39,7 +39,7 @@ fn beside_a_long_call(call: impl FnOnce(&Events)) -> bool {
         Ok(released.reach(1))
     };
     thread::scope(|scope| {
-        let long = scope.spawn(|| spread(n_threads(), hold));
+        let long = scope.spawn(|| distribute(n_threads(), hold));
         assert!(started.reach(n_threads()));
         call(&released);
         !long.join().unwrap().unwrap().contains(&false)
@@ -49,7 +49,7 @@ fn beside_a_long_call(call: impl FnOnce(&Events)) -> bool {
 #[test]
 fn a_short_call_ends_while_a_long_one_holds_all_helpers() {
     assert!(beside_a_long_call(|released| {
-        assert_eq!(spread(4, Ok), Ok(vec![0, 1, 2, 3]));
+        assert_eq!(distribute(4, Ok), Ok(vec![0, 1, 2, 3]));
         released.add();
     }));
 }
@@ -63,7 +63,7 @@ fn helpers_join_a_call_that_began_while_they_were_busy() {
             joined.add();
             Ok(joined.reach(n_threads()))
         };
-        assert_eq!(spread(n_threads(), meet), Ok(vec![true; n_threads()]));
+        assert_eq!(distribute(n_threads(), meet), Ok(vec![true; n_threads()]));
     }));
 }
 

@@ -88,11 +88,11 @@ pub fn each<T: Send + Sync>(
     if count < n_threads() {
         return (0..count).map(task).collect();
     }
-    spread(count, task)
+    distribute(count, task)
 }
 
 /// Like [`each`], for tasks that cannot use threads themselves.
-pub fn spread<T: Send + Sync>(
+pub fn distribute<T: Send + Sync>(
     count: usize, task: impl Fn(usize) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let results: Vec<OnceLock<Result<T>>> = (0..count).map(|_| OnceLock::new()).collect();

@@ -22,10 +22,10 @@ const POLL: Duration = Duration::from_micros(200);
 const MOST_WAKES: usize = 2;
 const UNPOISONED: &str = "nothing panics under this lock";
 
-type Task<'a> = dyn Fn() + Sync + 'a;
+type Body<'a> = dyn Fn() + Sync + 'a;
 
 /// A caller's task, whose lifetime [`Posted`] guards in place of the compiler.
-struct Borrowed(*const Task<'static>);
+struct Borrowed(*const Body<'static>);
 
 // SAFETY: it stands for a shared reference to what is `Sync`.
 unsafe impl Send for Borrowed {}
@@ -68,9 +68,9 @@ fn poll(condition: impl Fn() -> bool) -> bool {
 
 impl Pool {
     /// Runs `own` on this thread, and meanwhile `task` on up to `n_seats` helpers.
-    pub fn share<R>(&self, n_seats: usize, task: &Task, own: impl FnOnce() -> R) -> R {
+    pub fn share<R>(&self, n_seats: usize, task: &Body, own: impl FnOnce() -> R) -> R {
         // SAFETY: only the lifetime changes, and `posted` is dropped before that ends.
-        let task = unsafe { std::mem::transmute::<*const Task, *const Task<'static>>(task) };
+        let task = unsafe { std::mem::transmute::<*const Body, *const Body<'static>>(task) };
         let job = Arc::new(Job {
             task: Borrowed(task),
             flag: Flag::of_this_thread(),

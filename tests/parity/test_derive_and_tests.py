@@ -132,3 +132,62 @@ def test_fits_that_are_not_nested(spec, seed, fixed, cause):
     result = fit(panels.spec(), panels.simulate(), fixed_params={CROSS: 0})
     with pytest.raises(ValueError, match=f"`restricted`.*{cause}"):
         result.lr_test(fit(spec, panels.simulate(seed=seed), fixed_params=fixed))
+
+
+def _with_month(origin):
+    """A control with twelve values, which raises one measurement."""
+    data = panels.simulate(600, 2)
+    month = np.random.default_rng(1).integers(0, 12, 600)[ids(data)]
+    return data.assign(x=1.0 * month + origin, skill1=data["skill1"] + 0.02 * month)
+
+
+WITH_X = panels.spec(n_periods=2, controls=("x",))
+LINE = [("controls", 0, "skill1", name) for name in ("constant", "x")]
+NO_SLOPE = {("controls", 0, "skill0", "x"): 0}
+
+
+def test_the_origin_of_a_control_changes_no_error_and_no_test():
+    def numbers(origin):
+        data = _with_month(origin)
+        result = fit(WITH_X, data, fixed_params=NO_SLOPE)
+        table = result.derive(lambda p: stats.norm.cdf(p[LINE] @ [1, origin + 10]))
+        tests = [result.wald_test(lambda p: p[LINE])]
+        tests.append(
+            result.lr_test(fit(WITH_X, data, fixed_params=NO_SLOPE | dict.fromkeys(LINE, 0)))
+        )
+        assert [test.df for test in tests] == [2, 2]
+        return [*table.iloc[0, :2], *(test.statistic for test in tests)]
+
+    for origin in 200401, 20040101:
+        np.testing.assert_allclose(numbers(origin), numbers(0), 2e-3)
+
+
+def test_a_wald_test_drops_no_restriction_that_it_cannot_test():
+    data = panels.simulate().assign(group=lambda own: ids(own) % 5)
+    result = fit(panels.spec("translog"), data, cluster="group")
+    test, warning = said(result.wald_test, lambda p: p[CURVES])
+    assert test.df == 6
+    assert np.isnan(test.p_value)
+    assert "too few clusters" in warning
+    with pytest.raises(ValueError, match="contradict"):
+        result.wald_test(lambda p: [p[SLOPE] - 1, p[SLOPE] + 1])
+
+
+def test_an_inequality_that_binds_in_one_fit_alone_is_refused():
+    spec, data = panels.spec(n_periods=2), panels.simulate(600, 2)
+    fixed, result = {("transition", 0, "home", "skill"): 0.15}, fit(spec, data)
+    limit = om.LinearConstraint(lambda p: p.loc[[SLOPE, CROSS]], weights=1, upper_bound=0.8)
+    bound = pd.DataFrame({"value": [0.5], "upper_bound": 0.6}, pd.MultiIndex.from_tuples([SLOPE]))
+    for further in {"constraints": [limit]}, {"start_params": bound}:
+        restricted = fit(spec, data, fixed_params=fixed, **further)
+        with pytest.raises(ValueError, match="binding"):
+            result.lr_test(restricted)
+        assert fit(spec, data, **further).lr_test(restricted).df == 1
+
+
+def test_a_sum_over_draws_does_not_skip_what_they_have_lost():
+    data = panels.simulate(600, 2).assign(group=lambda own: ids(own) % 30)
+    draws = fit(WITH_X, data.assign(x=1.0 * (data["group"] < 2)), cluster="group").bootstrap(40)
+    assert draws.estimates[LINE[1]].hasnans
+    table = draws.derive(lambda p: [p[LINE].sum(), p[LINE[0]] + p[LINE[1]]])
+    np.testing.assert_allclose(*table.to_numpy())

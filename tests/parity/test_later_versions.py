@@ -141,7 +141,7 @@ def test_an_unknown_predict_argument_is_named(changed):
     assert "Upgrade" in changed["argument"][1]
 
 
-def test_unknown_fields_and_arguments_are_refused_and_the_advice_works(tmp_path):
+def test_unknown_fields_and_arguments_are_only_accepted_at_their_defaults(tmp_path):
     def field(file, after):
         return file, after, f"{after}    novel: int = 0\n"
 
@@ -155,6 +155,8 @@ def test_unknown_fields_and_arguments_are_refused_and_the_advice_works(tmp_path)
         field("common/types.py", "    intercepts: tuple[Mapping[str, float], ...]\n"),
         field("common/measurement_models.py", "class GaussianMeasurement:\n"),
         field("chs/options.py", "    robust_bounds: bool = True\n"),
+        field("common/measurement_models.py", "    upper: float | None = None\n"),
+        ("chs/estimate.py", argument, argument + "    lower_bounds: object = None,\n"),
         (inputs, argument, argument + "    weights: object = 1,\n"),
         (inputs, "_jitted_loglikeobs(params_vec))", "_jitted_loglikeobs(params_vec)) * weights"),
     ]
@@ -164,20 +166,41 @@ def test_unknown_fields_and_arguments_are_refused_and_the_advice_works(tmp_path)
         result = {"weights": weights, "refusal": outcome(weights=weights)}
         result["advised"] = outcome(predict_only=True, weights=weights)
 
+        from skillmodels_rs._skillmodels import known, verify
+
+        # A checkout keeps the number of the last release.
+        sm.__version__ = "0.1.2"
+        verify._verdicts.clear()
+        result["defaults"], result["compared"] = outcome(), list(verify._verdicts.values())
+        with rs.accelerate():
+            fit = lambda **more: sm.estimate_chs(case.spec, case.data, **more).success
+            result["fits"] = fit()
+            try:
+                fit(lower_bounds=0)
+            except RuntimeError as error:
+                result["bounds"] = str(error)
+
         spec = cases.anchored(cases.endogenous(case.spec, corrected=True), {"f0": "wage"})
-        spec = spec._replace(measurement_models={"f0_m0": sm.GaussianMeasurement()})
+        models = {"f0_m0": sm.GaussianMeasurement(), "f0_m1": sm.TobitMeasurement()}
+        spec, options = spec._replace(measurement_models=models), replace(case.options)
+        for part in filter(None, (*known._parts(spec), options)):
+            object.__setattr__(part, "novel", 1)
         try:
-            rs.make_loglikeobs(spec, case.data)
+            rs.make_loglikeobs(spec, case.data, chs_options=options)
         except RuntimeError as error:
             result["fields"] = str(error)
     """
     case = cases.small("linear", n_observed=1, missing=0)
     result = _run_patched(tmp_path, patches, script, case)
-    for part in ("`weights`", "CHSEstimationOptions.novel", "predict_only"):
+    for part in ("`weights`", "predict_only"):
         assert part in result["refusal"]
     assert_close(result["advised"], case.textbook.contributions * result["weights"])
+    assert_close(result["defaults"], case.textbook.contributions)
+    assert result["compared"] == [None]
+    assert result["fits"]
+    assert "`lower_bounds`" in result["bounds"]
     kinds = "ModelSpec", "FactorSpec", "AnchoringSpec", "CorrectionSpec", "Normalizations"
-    for kind in (*kinds, "GaussianMeasurement", "CHSEstimationOptions"):
+    for kind in (*kinds, "GaussianMeasurement", "TobitMeasurement", "CHSEstimationOptions"):
         assert f"`{kind}.novel`" in result["fields"]
     assert "predict_only" not in result["fields"]
 

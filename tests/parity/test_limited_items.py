@@ -122,3 +122,17 @@ def test_a_rare_item_starts_at_a_moderate_loading(cases):
 def test_a_bad_declaration_is_named(declared, kind):
     with pytest.raises(kind, match="`measurement_models`"):
         fit(panels.spec(items=("rating",)), _rated(), measurement_models=declared)
+
+
+def test_a_cutpoint_diverges_in_the_draws_that_lose_the_top_category():
+    data = panels.simulate(600, 2)
+    response = data["skill"] + np.random.default_rng(2).normal(size=len(data))
+    data["b"] = np.searchsorted([-1, 0, 1, 3.6], response)
+    models = {"b": skillmodels_rs.OrderedProbitMeasurement(5)}
+    result = panels.fit(panels.spec(n_periods=2, items=("b",)), data, measurement_models=models)
+    top = np.flatnonzero(data["b"].xs(1, level=1) == 4)
+    samples = [np.random.default_rng([0, k]).integers(600, size=600) for k in range(20)]
+    is_lost = [not np.isin(sample, top).any() for sample in samples]
+    draws, _ = panels.said(result.bootstrap, 20)
+    assert any(is_lost)
+    assert (draws.estimates["cutpoints", 1, "b", "cutpoint_3"] == np.inf).tolist() == is_lost

@@ -122,3 +122,28 @@ def test_the_bias_of_an_exact_likelihood_is_within_its_simulation_error():
 
 def test_the_bias_of_a_strong_curve_with_noisy_measures_is_found():
     assert fit(NOISY_SPEC, noisy(17_000, 0)).bias()["in_errors"].abs().max() > 1.2
+
+
+@pytest.mark.filterwarnings("ignore:Empty categories")
+@pytest.mark.parametrize("codes", [[0, 1, 2, 3], [1, 2, 3, 4], [0, 1, 3, 4]])
+def test_a_scale_is_simulated_in_the_codes_that_occur(codes):
+    data = panels.simulate(600, 2)
+    response = data["skill"] + np.random.default_rng(2).normal(size=len(data))
+    data["b"] = np.array(codes)[np.searchsorted([-1, 0, 1], response)]
+    models = {"b": skillmodels_rs.OrderedProbitMeasurement(5)}
+    result = skillmodels_rs.fit(
+        panels.spec(n_periods=2, items=("b",)), data, measurement_models=models
+    )
+    np.testing.assert_allclose(
+        *(np.bincount(x["b"].astype(int), minlength=5) for x in (result.simulate(), data)), 0.2
+    )
+
+
+def test_a_shift_reaches_a_column_as_a_control_too():
+    data = panels.simulate(600, 2).assign(x=np.random.default_rng(3).normal(size=1200))
+    spec = panels.spec(n_periods=2, controls=("x",), observed_factors=("x",))
+    result = panels.fit(spec, data.assign(skill1=data["skill1"] + data["x"]))
+    change = (result.simulate(shifts={("x", 0): 1.0}) - result.simulate()).xs(0, level=1)
+    np.testing.assert_allclose(
+        change["skill1"], result.params["value"]["controls", 0, "skill1", "x"]
+    )

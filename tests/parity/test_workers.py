@@ -97,6 +97,40 @@ def test_tasks_run_in_the_mode_in_which_they_were_submitted():
     }
 
 
+def test_a_worker_imports_what_its_own_code_does_and_the_patches_do_not_show():
+    script = """
+        import functools, inspect, multiprocessing, pickle
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing.pool import Pool
+        import joblib, skillmodels_rs, worker_tasks as tasks
+        from joblib.externals import loky
+
+        def signatures():
+            methods = Pool.map, joblib.Parallel.__call__, multiprocessing.Process.start
+            return [str(inspect.signature(method)) for method in methods]
+
+        before, spawn = signatures(), multiprocessing.get_context("spawn")
+        skillmodels_rs.accelerate()
+        assert signatures() == before
+        with ProcessPoolExecutor(1, spawn, tasks.ask_for_devices, [3]) as pool:
+            result = [pool.submit(task).result() for task in (tasks.heavy_modules, tasks.n_devices)]
+            # Our own code is the first to import skillmodels here.
+            stored = pickle.dumps(skillmodels_rs.FitResult)
+            assert pool.submit(pickle.loads, stored).result() is skillmodels_rs.FitResult
+            result.append(pool.submit(tasks.built_by, *given).result())
+        result += joblib.Parallel(1)(iterable=[joblib.delayed(tasks.mode)()])
+        with loky.ProcessPoolExecutor(1) as pool:
+            result.append(pool.submit(fn=tasks.mode).result())
+        process = spawn.Process()
+        process.run = own = functools.partial(sys.exit, 7)
+        process.start()
+        process.join()
+        result += [process.exitcode, process.run is own]
+    """
+    found = run_python(script, (CASE.spec, CASE.data, CASE.options), timeout=200)
+    assert found == [set(), 3, "skillmodels_rs", "fit", "fit", 7, True]
+
+
 def test_set_up_after_a_fork_works_or_recommends_spawn():
     script = """
         import multiprocessing

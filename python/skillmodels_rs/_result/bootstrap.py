@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skillmodels_rs._arguments import require_level
+from skillmodels_rs._imports import Deferred
 
 if TYPE_CHECKING:
     import pandas as pd
+else:
+    pd = Deferred("pandas")
 
 # It stands for infinity where quantiles are interpolated.
 _HUGE = 1e300
@@ -24,8 +27,6 @@ Function = Callable[[Any], Any]
 
 def evaluate(function: Function, params: pd.Series, index: pd.Index | None = None) -> pd.Series:
     """Its result as a Series, which must have the `index` if there is one."""
-    import pandas as pd
-
     if not callable(function):
         raise TypeError(f"`function` must be callable, but is a {type(function).__name__}.")
     with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
@@ -39,6 +40,17 @@ def evaluate(function: Function, params: pd.Series, index: pd.Index | None = Non
     found = pd.Series(numbers.astype(float), getattr(labelled, "axes", [None])[0])
     if index is not None and not found.index.equals(index):
         raise ValueError("`function` must return the same entries for all parameters.")
+    return found
+
+
+def _despite_gaps(
+    function: Function, params: pd.Series, index: pd.Index | None = None
+) -> pd.Series:
+    """NaN for each result that reads a NaN. Fillings tell, as pandas' sums would skip it."""
+    found = evaluate(function, params, index)
+    for size in (1e3, -2e3) if params.hasnans else ():
+        filled = params.where(params.notna(), size * (2 + np.sin(np.arange(len(params)))))
+        found = found.where(evaluate(function, filled, found.index) == found)
     return found
 
 
@@ -72,9 +84,11 @@ class Bootstrap:
 
     @staticmethod
     def join(parts: Iterable[Bootstrap]) -> Bootstrap:
-        """One result from several ranges of draws."""
-        import pandas as pd
+        """One result from several ranges of draws.
 
+        Args:
+            parts: Results of `bootstrap`, from one fit and one seed.
+        """
         parts = list(parts) if isinstance(parts, Iterable) else []
         if not parts or not all(isinstance(part, Bootstrap) for part in parts):
             raise TypeError("`parts` must be a list of one or more results of `bootstrap`.")
@@ -121,17 +135,18 @@ class Bootstrap:
             function: Takes the Series of values, and returns a number or a Series.
             level: The share of the draws that an interval holds.
         """
-        import pandas as pd
-
         require_level(level)
-        values = evaluate(function, self.params)
+        with np.errstate(all="ignore"):
+            values = _despite_gaps(function, self.params)
         # What has no interval is arbitrary in each draw, unless it is the same in all.
         draws = self.estimates[self.converged]
         draws = draws.loc[:, self.has_interval | (draws == self.params).all()].reindex(
             columns=draws.columns
         )
         with np.errstate(all="ignore"):
-            rows = [evaluate(function, row, values.index).to_numpy() for _, row in draws.iterrows()]
+            rows = [
+                _despite_gaps(function, row, values.index).to_numpy() for _, row in draws.iterrows()
+            ]
             found = pd.DataFrame(np.reshape(rows, (-1, len(values))), columns=values.index)
             errors = found.std().mask(np.isinf(found).any())
         tails = pd.concat([(found <= 0).sum(), (found >= 0).sum()], axis=1).min(axis=1)

@@ -21,6 +21,7 @@ class Derived(NamedTuple):
     covariance: Vector
     """NaN for one that has no error."""
     n_clusters: Any
+    gradients: Vector
 
     @property
     def errors(self) -> Vector:
@@ -30,25 +31,49 @@ class Derived(NamedTuple):
         return errors.table(self.values, self.errors, self.n_clusters, level)
 
 
-def gradients(function: Function, verdict: Verdict) -> tuple[pd.Series, Vector]:
-    """Its values, and their central differences."""
-    params, index = verdict.estimate.params, verdict.index
-    values = evaluate(function, pd.Series(params, index, name="value"))
-    steps = np.clip(
-        _STEP * np.array(verdict.estimate.units),
-        1e-9 * np.abs(params),
-        _STEP * (1 + np.abs(params)),
+def _difference(function: Function, params: pd.Series, labels: pd.Index, move: Vector) -> Any:
+    """A central one along `move`, with the change of the parameters as it was rounded."""
+    sizes, lengths = np.abs(params.to_numpy()[move != 0]), np.abs(move[move != 0])
+    step = move * min(
+        max(_STEP, 1e-9 * (sizes / lengths).min()), _STEP * ((1 + sizes) / lengths).min()
     )
-    found = np.zeros((len(values), len(params)))
+    low, high = params - step, params + step
+    ends = [evaluate(function, own, labels).to_numpy() for own in (low, high)]
+    return ends[1] - ends[0], (high - low).to_numpy()
 
-    def moved(at: int, to: float) -> Any:
-        own = pd.Series(np.where(np.arange(len(params)) == at, to, params), index, name="value")
-        return evaluate(function, own, values.index).to_numpy()
 
-    for at in np.flatnonzero(verdict.status != "fixed").tolist():
-        low, high = params[at] - steps[at], params[at] + steps[at]
-        with np.errstate(all="ignore"):
-            found[:, at] = (moved(at, high) - moved(at, low)) / (high - low)
+def gradients(function: Function, verdict: Verdict) -> tuple[pd.Series, Vector]:
+    """Its values, and their derivatives.
+
+    A parameter's own difference says whether it is read. The derivatives come from differences
+    along the coordinates, as an intercept and the slope of a distant control only make sense together.
+    """
+    estimate, status = verdict.estimate, verdict.status
+    params = pd.Series(estimate.params, verdict.index, name="value")
+    values, units = evaluate(function, params), np.array(estimate.units)
+    found, positions = np.zeros((len(values), len(params))), np.arange(len(params))
+    with np.errstate(all="ignore"):
+        for at in np.flatnonzero((status != "fixed") & (units > 0)):
+            move = (positions == at) * units
+            found[:, at] = _difference(function, params, values.index, move)[0]
+        is_read = (found != 0) & (status != "at bound")
+        read = np.flatnonzero(is_read.any(axis=0))
+        moves = estimate.moves(read.tolist())
+        rises, runs = [], []
+        for column in moves.T[moves.any(axis=0)]:
+            move = np.bincount(read, column, len(params))
+            rise, run = _difference(function, params, values.index, move)
+            size = np.abs(run[read] / units[read]).max()
+            rises.append(rise / size)
+            runs.append(run / size)
+    changes, steps = np.reshape(rises, (-1, len(values))), np.reshape(runs, (-1, len(params)))
+    for own, is_own, change in zip(found, is_read, changes.T, strict=True):
+        matrix = steps[:, is_own]
+        if np.isfinite(change).all():
+            scales = np.abs(matrix).max(axis=0, initial=1e-300)
+            own[is_own] = np.linalg.lstsq(matrix / scales, change, 1e-14)[0] / scales
+        else:
+            own[is_own] = np.nan
     return values, found
 
 
@@ -73,4 +98,4 @@ def method(values: pd.Series, slopes: Vector, source: errors.Errors) -> Derived:
     source.warn(gaps, index)
     is_blank = is_lost | is_broken | is_held | np.array([gap is not None for gap in gaps], bool)
     covariance[is_blank] = covariance[:, is_blank] = np.nan
-    return Derived(values.mask(is_lost), covariance, found.n_clusters)
+    return Derived(values.mask(is_lost), covariance, found.n_clusters, slopes)

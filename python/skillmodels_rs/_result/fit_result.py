@@ -126,17 +126,30 @@ class FitResult:
         return self._covariances[method]
 
     def cov(self, method: str | None = None) -> pd.DataFrame:
-        """The covariance of the estimates by a `method`, with NaN for those that have no error."""
+        """The covariance of the estimates, with NaN for those that have no error.
+
+        Args:
+            method: How to estimate the errors, as the class describes.
+        """
         index = self._verdict.index
         return pd.DataFrame(self._errors(method).matrix(), index, index, copy=True)
 
     def se(self, method: str | None = None) -> pd.Series:
-        """The standard errors by a `method`."""
+        """The standard errors.
+
+        Args:
+            method: How to estimate the errors, as the class describes.
+        """
         found = np.sqrt(self._errors(method).matrix().diagonal())
         return pd.Series(found, self._verdict.index, name="standard_error")
 
     def summary(self, method: str | None = None, level: float = 0.95) -> pd.DataFrame:
-        """A table of the parameters by a `method` and at a `level`, with each one's "status"."""
+        """A table of the parameters, with each one's "status".
+
+        Args:
+            method: How to estimate the errors, as the class describes.
+            level: The coverage of the intervals.
+        """
         require_level(level)
         found, values = self._errors(method), pd.Series(self._vector, self._verdict.index)
         table = errors.table(values, np.sqrt(found.matrix().diagonal()), found.n_clusters, level)
@@ -145,9 +158,12 @@ class FitResult:
     def derive(
         self, function: Function, *, method: str | None = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """A table of functions of the parameters, by the delta `method` and at a `level`.
+        """A table of functions of the parameters, by the delta method.
 
-        `function` takes the Series of values, and returns a number or a Series.
+        Args:
+            function: Takes the Series of values, and returns a number or a Series.
+            method: How to estimate the errors, as the class describes.
+            level: The coverage of the intervals.
         """
         require_level(level)
         return delta.method(*delta.gradients(function, self._verdict), self._errors(method)).table(
@@ -155,13 +171,22 @@ class FitResult:
         )
 
     def wald_test(self, function: Function, *, method: str | None = None) -> hypotheses.Test:
-        """Of the hypothesis that all outputs of `function` are zero, with errors by a `method`."""
-        return hypotheses.wald(
-            delta.method(*delta.gradients(function, self._verdict), self._errors(method))
-        )
+        """Of the hypothesis that all outputs of a function are zero.
+
+        Args:
+            function: Takes the Series of values, and returns a number or a Series.
+            method: How to estimate the errors, as the class describes.
+        """
+        source = self._errors(method)
+        derived = delta.method(*delta.gradients(function, self._verdict), source)
+        return hypotheses.wald(derived, source)
 
     def lr_test(self, restricted: "FitResult") -> hypotheses.Test:
-        """Against a `restricted` fit of the same data, scaled as by Satorra (2000)."""
+        """The likelihood-ratio test, scaled as by Satorra (2000).
+
+        Args:
+            restricted: A fit of the same data, with further restrictions.
+        """
         if not isinstance(restricted, FitResult):
             raise TypeError("`restricted` must be a result of `fit`.")
         own = self._kept("hessian"), self._errors(None)
@@ -213,7 +238,8 @@ class FitResult:
         if n is not None:
             require_count("n", n, 1)
         require_count("seed", seed, 0)
-        return panels.frame(self._simulator, self._population(data), n, shifts, seed)
+        answers = {k: own.answers for k, own in self._study.likelihood.merged.items()}
+        return panels.frame(self._simulator, self._population(data), n, shifts, seed, answers)
 
     def effects(
         self,
@@ -226,8 +252,13 @@ class FitResult:
     ) -> pd.DataFrame:
         """A table of an intervention's mean effect on each factor in each period.
 
-        `shifts` maps (factor, period) to an amount, for latent and observed factors. It is added
-        once the factor has its value. See the class for `data`, `anchored`, `method` and `level`.
+        Args:
+            shifts: For (factor, period), an amount that is added once the factor has its value. The
+                factor may be latent or observed.
+            data: Other individuals than the fit's own, as the class describes.
+            anchored: Whether factors are in the units of their anchoring outcomes.
+            method: How to estimate the errors, as the class describes.
+            level: The coverage of the intervals.
         """
         wanted = means.effects(self._simulator, shifts, require_flag("anchored", anchored))
         return self._means(wanted, self._population(data), method, level)
@@ -242,7 +273,11 @@ class FitResult:
     ) -> pd.DataFrame:
         """A table of the mean derivative of next period's factor in each input.
 
-        See the class for `data`, `anchored`, `method` and `level`.
+        Args:
+            data: Other individuals than the fit's own, as the class describes.
+            anchored: Whether factors are in the units of their anchoring outcomes.
+            method: How to estimate the errors, as the class describes.
+            level: The coverage of the intervals.
         """
         wanted = means.marginal_products(self._simulator, require_flag("anchored", anchored))
         return self._means(wanted, self._population(data), method, level)
@@ -252,8 +287,12 @@ class FitResult:
     ) -> pd.DataFrame:
         """A table of the factors' share in each measurement's variance, net of controls.
 
-        For a limited measurement it is that of the response. See the class for `data`, `method`
-        and `level`.
+        For a limited measurement it is that of the response.
+
+        Args:
+            data: Other individuals than the fit's own, as the class describes.
+            method: How to estimate the errors, as the class describes.
+            level: The coverage of the intervals.
         """
         population = self._population(data)
         return self._means(
@@ -265,8 +304,10 @@ class FitResult:
 
     def bias(self, seed: int = 0) -> pd.DataFrame:
         """Each parameter's "bias" from the filter's approximations, that "in_errors", its
-        "simulation_error", and the "corrected" value. It takes two fits to ten times the sample,
-        which the `seed` draws.
+        "simulation_error", and the "corrected" value. It takes two fits to ten times the sample.
+
+        Args:
+            seed: For the random numbers.
         """
         require_count("seed", seed, 0)
         if not self._study.is_linear:
@@ -274,7 +315,11 @@ class FitResult:
         return bias.table(self._study, self._verdict, self._simulator, self.se(), seed)
 
     def maximum(self, k: int) -> "FitResult":
-        """The whole result at row `k` of `maxima`."""
+        """The whole result at another end of the searches.
+
+        Args:
+            k: A row of `maxima`.
+        """
         require_count("k", k, 0)
         if k >= len(self._ends):
             raise ValueError(
@@ -288,8 +333,10 @@ class FitResult:
     ) -> pd.DataFrame:
         """Each factor's mean and sd, and each component's probability, for each row of the data.
 
-        They are conditional on the measurements so far, or with `smoothed` on all of them. See the
-        class for `data` and `anchored`.
+        Args:
+            smoothed: Whether to condition on all measurements, and not only on those so far.
+            data: Other individuals than the fit's own, as the class describes.
+            anchored: Whether factors are in the units of their anchoring outcomes.
         """
         flags = require_flag("smoothed", smoothed), require_flag("anchored", anchored)
         own = self._study.likelihood
@@ -297,11 +344,15 @@ class FitResult:
         return states.by_row(own.model, own.is_endogenous, panel, self._vector, *flags)
 
     def bootstrap(self, draws: int | range, seed: int = 0) -> Bootstrap:
-        """Fits to resampled individuals or clusters. `draws` is a count, or a range of numbers.
+        """Fits to resampled individuals or clusters.
 
         Draw k takes the units `numpy.random.default_rng([seed, k]).integers(n, size=n)`. The n
         individuals are numbered in the order of their ids, and clusters by their first individual.
         Those without weight or measurements are left out.
+
+        Args:
+            draws: How many, or a range of their numbers.
+            seed: For the random numbers.
         """
         study = self._study
         if not study.is_linear:

@@ -14,6 +14,8 @@ from skillmodels_rs._warnings import FitWarning, listed, warn
 
 # An eigenvalue of a correlation matrix below this is zero.
 _DEPENDENT = 1e-9
+# Restrictions repeat each other if a combination of their unit gradients is shorter than this.
+_REPEATED = 1e-9
 # Log-likelihoods that differ by less are the same.
 _SAME = 1e-3
 
@@ -36,7 +38,16 @@ def _basis(matrix: Vector) -> tuple[Vector, Vector]:
     return values[values > _DEPENDENT], vectors[:, values > _DEPENDENT]
 
 
-def wald(derived: Derived) -> Test:
+def _independent(slopes: Vector) -> Vector:
+    """Rows that combine restrictions into some whose `slopes` are orthonormal.
+
+    Their covariance would not tell: it has the square of this matrix's condition.
+    """
+    vectors, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
+    return np.asarray((vectors[:, sizes > _REPEATED] / sizes[sizes > _REPEATED]).T)
+
+
+def wald(derived: Derived, source: errors.Errors) -> Test:
     """With clusters this is Hotelling's test, which for one restriction is the table's t test."""
     values, sds = derived.values.to_numpy(), derived.errors
     if np.isnan(sds).any():
@@ -46,10 +57,22 @@ def wald(derived: Derived) -> Test:
             "`function` has outputs that no free parameter moves, so the data cannot test them: "
             f"{listed(derived.values.index[~moves])}."
         )
-    sizes, vectors = _basis(
-        derived.covariance[np.ix_(moves, moves)] / np.outer(sds[moves], sds[moves])
-    )
-    statistic, df = float(((values[moves] / sds[moves] @ vectors) ** 2 / sizes).sum()), len(sizes)
+    slopes = source.native.delta(derived.gradients[moves]).slopes
+    lengths = np.linalg.norm(slopes, axis=1)
+    values, mixing = values[moves] / lengths, _independent(slopes / lengths[:, None])
+    span, df = mixing / np.linalg.norm(mixing, axis=1)[:, None], len(mixing)
+    if np.abs(values - span @ values @ span).max() > 1e-5 * max(np.abs(values).max(), 1):
+        raise ValueError(
+            "`function` has outputs that move together but do not vanish together. Leave out those "
+            "that repeat or contradict others."
+        )
+    covariance = source.native.delta(mixing / lengths @ derived.gradients[moves]).covariance
+    sds = np.sqrt(covariance.diagonal())
+    sizes, vectors = _basis(covariance / np.outer(sds, sds))
+    if len(sizes) < df:
+        warn(f"There are too few clusters or individuals to test {df} restrictions.", FitWarning)
+        return Test(np.nan, df, np.nan)
+    statistic = float(((mixing @ values / sds @ vectors) ** 2 / sizes).sum())
     if derived.n_clusters is None:
         return Test(statistic, df, float(special.chdtrc(df, statistic)))
     degrees = errors.degrees_of_freedom(np.asarray(derived.n_clusters)[moves]).mean()
@@ -113,6 +136,26 @@ def _restrictions(study: Study, other: Study, estimates: Vector) -> tuple[Vector
     return params, rows
 
 
+def _require_same_inequalities(
+    study: Study, other: Study, estimates: Vector, units: Vector
+) -> None:
+    """One that binds in the restricted fit alone costs likelihood, but is no degree of freedom."""
+    own, theirs, index = study.restrictions, other.restrictions, other.likelihood.index
+    at, is_further = study.likelihood.index.get_indexer(index), np.zeros(len(index), bool)
+    for side, their_side in zip(own.box, theirs.box, strict=True):
+        is_further |= (estimates == their_side) & (np.abs(estimates - side[at]) > _SAME * units[at])
+    shared = [set(x.positions) for x in own.linear]
+    for positions, weights, lower, upper in theirs.linear:
+        binds = np.isclose(weights @ estimates[positions], [lower, upper], 1e-9, 1e-9).any()
+        is_further[positions] |= lower < upper and binds and set(at[positions]) not in shared
+    if (is_further := is_further & np.isnan(theirs.held)).any():
+        raise ValueError(
+            f"`restricted` has a binding bound or inequality on {listed(index[is_further])} "
+            "that this fit lacks, so the ratio is not chi-squared. Give it to both fits, or "
+            "make it an equality."
+        )
+
+
 def likelihood_ratio(
     study: Study, hessian: errors.Errors, sandwich: errors.Errors, other: Study, restricted: Any
 ) -> Test:
@@ -122,6 +165,9 @@ def likelihood_ratio(
     """
     _require_same_data(study, other)
     params, rows = _restrictions(study, other, restricted.params)
+    _require_same_inequalities(
+        study, other, restricted.params, np.array(sandwich.verdict.estimate.units)
+    )
     likelihood, estimate = study.likelihood.at(params), sandwich.verdict.estimate
     values = likelihood.sample.loglike_and_gradient(params, likelihood.weights)[0]
     mean = 1.0 if likelihood.weights is None else likelihood.weights[likelihood.weights > 0].mean()
@@ -134,20 +180,18 @@ def likelihood_ratio(
         )
 
     plain, robust = hessian.native.delta(rows), sandwich.native.delta(rows)
-    held, loose = plain.at_bounds @ plain.at_bounds.T, plain.loose
-    sizes = np.sqrt(plain.covariance.diagonal() + held.diagonal() + (loose**2).sum(axis=1))
+    sizes = np.linalg.norm(plain.slopes, axis=1)
     units = np.divide(1, sizes, where=sizes > 0, out=np.zeros_like(sizes))[:, None]
     # A restriction that only fixes an unidentified direction restricts nothing.
-    testable = units * linalg.null_space((units * loose).T, rcond=1e-6)
-    if not (df := len(_basis(testable.T @ (plain.covariance + held) @ testable)[0])):
+    testable = (units * linalg.null_space((units * plain.loose).T, rcond=1e-6)).T
+    independent = _independent(testable @ plain.slopes) @ testable @ rows
+    if not (df := len(independent)):
         raise _not_nested("it restricts nothing that the data identify")
-    variances, vectors = _basis(testable.T @ plain.covariance @ testable)
-    whitening = testable @ vectors / np.sqrt(variances)
-    scale = (
-        np.trace(whitening.T @ robust.covariance @ whitening) / len(variances)
-        if len(variances)
-        else 1
-    )
+    variances, vectors = _basis(hessian.native.delta(independent).covariance)
+    ratios = (
+        vectors.T @ sandwich.native.delta(independent).covariance @ vectors
+    ).diagonal() / variances
+    scale = ratios.mean() if len(ratios) else 1
 
     lower, upper = study.restrictions.box
     is_on_bound = rows.any(axis=0) & (lower < upper) & ((params == lower) | (params == upper))

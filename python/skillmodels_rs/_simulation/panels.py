@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skillmodels_rs._filter.family import GAUSSIAN
-from skillmodels_rs._filter.model import Data
+from skillmodels_rs._filter.model import Data, Positions
 from skillmodels_rs._filter.sample import Vector
 from skillmodels_rs._simulation.population import Population
 from skillmodels_rs._simulation.question import Place, Question
@@ -51,15 +51,29 @@ def draw(
 
 
 def frame(
-    simulator: Simulator, population: Population, n: int | None, shifts: Any, seed: int
+    simulator: Simulator,
+    population: Population,
+    n: int | None,
+    shifts: Any,
+    seed: int,
+    answers: dict[int, Positions],
 ) -> pd.DataFrame:
+    """`answers` has the user's codes for those of some measurements."""
     panel, amounts = population.panel, simulator.shifts({} if shifts is None else shifts)
     ids, chosen = panel.ids[population.rows], np.arange(len(population.rows))
     if n is not None:
         chosen = np.random.default_rng([seed, 1]).choice(chosen, n, p=population.weights)
         ids = pd.RangeIndex(n, name=ids.name)
     controls = np.insert(population.covariates(panel.controls), 0, 1, axis=2)[chosen]
+    for (name, period), amount in (shifts or {}).items():
+        if name in panel.controls and name in panel.observed_factors:
+            controls[
+                :, np.equal(panel.period_of, period), 1 + list(panel.controls).index(name)
+            ] += amount
     factors, data = draw(simulator, controls, population.observed()[chosen], amounts, seed)
+    for k, codes in answers.items():
+        own = data.measurements[:, k]
+        own[~np.isnan(own)] = codes[own[~np.isnan(own)].astype(int)]
 
     # Each column is (n_periods, n_obs) here.
     covariates = panel.controls | panel.observed_factors

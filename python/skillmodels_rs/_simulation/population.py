@@ -34,9 +34,10 @@ class Population(NamedTuple):
         found = self.covariates(self.panel.observed_factors)[:, :-1]
         if len(gaps := np.argwhere(~np.isfinite(found))):
             row, t, k = gaps[0]
+            name = list(self.panel.observed_factors)[k]
+            where = self.panel.name_of_row(self.panel.period_of[t], self.rows[row])
             raise ValueError(
-                f"The simulation needs the observed factor {list(self.panel.observed_factors)[k]!r} "
-                f"in {self.panel.name_of_row(self.panel.period_of[t], self.rows[row])}, where it is "
+                f"The simulation needs the observed factor {name!r} in {where}, where it is "
                 "missing. Pass `data` that has it for every individual in each period but the last."
             )
         return found

@@ -2,8 +2,6 @@
 
 from importlib import import_module
 
-import skillmodels
-
 TESTED_VERSIONS = frozenset({"0.1.2"})
 ADVICE = "Upgrade skillmodels-rs, or install skillmodels 0.1.2."
 
@@ -15,3 +13,7 @@ def version() -> str:
     except ImportError:
         source = None
     return str(getattr(skillmodels, "__version__", getattr(source, "__version__", "(unknown)")))
+
+
+# Last, since in a worker this import puts the mode in force, which needs the names above.
+import skillmodels  # noqa: E402

@@ -8,7 +8,7 @@ from skillmodels.common import identification
 
 from skillmodels_rs._fit import progress, search
 from skillmodels_rs._result import for_estimagic
-from skillmodels_rs._skillmodels import control_function, inputs, other_optimizers
+from skillmodels_rs._skillmodels import control_function, inputs, original, other_optimizers
 from skillmodels_rs._skillmodels.likelihood import Likelihood
 from skillmodels_rs._skillmodels.task import Task
 from skillmodels_rs._warnings import FitWarning, warn
@@ -71,6 +71,7 @@ def estimate_chs(
     require_initial_anchors: bool,
     **unknown: Any,
 ) -> CHSEstimationResult:
+    unknown = original.estimate_chs.wanted(unknown)
     inputs.refuse_unknown(model_spec, data=data, chs_options=options, **unknown)
     if require_initial_anchors:
         identification.fail_if_initial_state_unanchored(model_spec, fixed_params, constraints)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optimagic as om
@@ -16,7 +16,18 @@ from skillmodels_rs._filter.model import Model, Positions
 from skillmodels_rs._warnings import listed, warn
 
 Declared = Mapping[str, Any]
-Merged = dict[int, Positions]
+
+
+class Recoding(NamedTuple):
+    """Of an ordered item with empty categories."""
+
+    codes: Positions
+    """Ours, for each of the user's."""
+    answers: Positions
+    """The user's, for each of ours."""
+
+
+Merged = dict[int, Recoding]
 """For each update with an empty category, the one that stands for each of its categories."""
 
 _LIMITED = ProbitMeasurement, TobitMeasurement, OrderedProbitMeasurement
@@ -103,7 +114,9 @@ def constraints(model: Model, index: pd.MultiIndex, merged: Merged) -> list[Any]
     ]
     for k, family in enumerate(model.families):
         if own := list(family.cutpoints):
-            has_width = np.isin(range(len(own)), merged.get(k, range(len(own))))
+            has_width = np.isin(
+                range(len(own)), merged[k].codes if k in merged else range(len(own))
+            )
             runs = np.split(own, np.flatnonzero(has_width[1:]) + 1)
             found.append(FixedConstraintWithValue(loc=index[own[0]], value=0.0))
             lists = [(om.IncreasingConstraint, [run[0] for run in runs])]
@@ -156,7 +169,8 @@ def empty_categories(panel: Panel, model: Model) -> Merged:
         if 0 < len(seen := every[np.isin(every, values)]) < len(every):
             codes = seen.copy()
             codes[0], codes[-1] = 0, every[-1] * (seen[-1] > 0)
-            merged[k] = codes[np.maximum(np.searchsorted(seen, every, "right") - 1, 0)]
+            below = [np.maximum(np.searchsorted(x, every, "right") - 1, 0) for x in (seen, codes)]
+            merged[k] = Recoding(codes[below[0]], seen[below[1]])
             where = panel.name_of_period(panel.period_of[t])
             names.append(f"{np.setdiff1d(every, seen)} of {name!r} in {where}")
     if names:
@@ -165,6 +179,6 @@ def empty_categories(panel: Panel, model: Model) -> Merged:
 
 
 def merge(panel: Panel, merged: Merged) -> None:
-    for k, codes in merged.items():
+    for k, (codes, _) in merged.items():
         values = panel.measurements[k]
         values[~np.isnan(values)] = codes[values[~np.isnan(values)].astype(int)]

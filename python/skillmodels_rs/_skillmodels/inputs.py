@@ -19,7 +19,6 @@ from skillmodels_rs._filter.passes import Passes
 from skillmodels_rs._fit import progress
 from skillmodels_rs._skillmodels import (
     ADVICE,
-    TESTED_VERSIONS,
     amendments,
     families,
     given,
@@ -50,7 +49,7 @@ def make_predict(spec: ModelSpec) -> predict.Predict:
 def with_our_predict(model_spec: ModelSpec, **arguments: Any) -> dict[str, Any]:
     _dispatch.require_jax()
     differences = predict.differences(model_spec, predict.process(model_spec))
-    if version() not in TESTED_VERSIONS and (found := verify.our_predict(model_spec, **arguments)):
+    if not original.is_tested() and (found := verify.our_predict(model_spec, **arguments)):
         raise RuntimeError(" ".join([_untested(found), *differences, ADVICE]))
     for message in differences:
         warn(message)
@@ -79,8 +78,8 @@ def _refusal(reason: str, model_spec: ModelSpec, **arguments: Any) -> RuntimeErr
     return RuntimeError(" ".join(sentences))
 
 
-def refuse_unknown(model_spec: ModelSpec, **arguments: Any) -> None:
-    fields = known.unknown_fields(model_spec, arguments["chs_options"])
+def refuse_unknown(model_spec: ModelSpec, measurement_models: Any = None, **arguments: Any) -> None:
+    fields = known.unknown_fields(model_spec, arguments["chs_options"], measurement_models)
     if unknown := fields + known.unknown_arguments(arguments):
         reason = f"skillmodels-rs does not know {' or '.join(unknown)} of skillmodels {version()}."
         raise _refusal(reason, model_spec, **arguments)
@@ -96,7 +95,7 @@ def checked_likelihood(
     acts_once: bool = True,
     measurement_models: Any = None,
 ) -> Likelihood:
-    refuse_unknown(spec, data=data, chs_options=options)
+    refuse_unknown(spec, measurement_models, data=data, chs_options=options)
     likelihood = Likelihood(
         spec,
         data,
@@ -106,7 +105,7 @@ def checked_likelihood(
         acts_once=acts_once,
         measurement_models=measurement_models,
     )
-    if version() not in TESTED_VERSIONS and (found := verify.whole_likelihood(likelihood)):
+    if not original.is_tested() and (found := verify.whole_likelihood(likelihood)):
         raise _refusal(_untested(found), spec, data=data, chs_options=options)
     for message in likelihood.differences:
         warn(message)
@@ -125,6 +124,7 @@ def _as_skillmodels_reads(likelihood: Likelihood) -> dict[str, Any]:
 
 def in_place_of_skillmodels(*, own_starts: bool, **arguments: Any) -> dict[str, Any]:
     """Takes whichever arguments this version's `get_maximization_inputs` has."""
+    arguments = original.get_maximization_inputs.wanted(arguments)
     refuse_unknown(**arguments)
     return with_our_likelihood(**arguments, own_starts=own_starts)
 
@@ -132,7 +132,7 @@ def in_place_of_skillmodels(*, own_starts: bool, **arguments: Any) -> dict[str, 
 def for_states(acts_once: bool, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """As much of `get_maximization_inputs` as skillmodels' extraction of states reads."""
     arguments = original.get_maximization_inputs.by_name(*args, **kwargs)
-    refuse_unknown(**arguments)
+    refuse_unknown(**original.get_maximization_inputs.wanted(arguments))
     waiting = [
         checked_likelihood(
             arguments["model_spec"],

@@ -10,7 +10,7 @@ from skillmodels.chs import estimate, maximization_inputs
 from skillmodels.common import process_model as model_processing
 from skillmodels.common import simulate_data
 
-from skillmodels_rs._skillmodels import ADVICE
+from skillmodels_rs._skillmodels import ADVICE, TESTED_VERSIONS, known, version
 
 
 class Original:
@@ -43,9 +43,28 @@ class Original:
                 arguments |= arguments.pop(name)
         return arguments
 
+    def wanted(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Without those that we do not know and that are at their default."""
+        defaults = {name: own.default for name, own in self.signature.parameters.items()}
+        return {
+            name: value
+            for name, value in arguments.items()
+            if not (
+                known.unknown_arguments([name])
+                and name in defaults
+                and known.is_default(value, defaults[name])
+            )
+        }
+
 
 estimate_chs = Original(estimate.estimate_chs)
 get_maximization_inputs = Original(maximization_inputs.get_maximization_inputs)
 get_spearman_start_params = Original(start_values.get_spearman_start_params)
 simulate_dataset = Original(simulate_data.simulate_dataset)
 process_model = Original(model_processing.process_model)
+
+
+def is_tested() -> bool:
+    """A checkout can have the number of a release that it has left behind."""
+    signatures = estimate_chs.signature, get_maximization_inputs.signature
+    return version() in TESTED_VERSIONS and not known.has_new_parts(signatures)

@@ -17,9 +17,7 @@ from skillmodels_rs._skillmodels import (
     tables,
 )
 
-OFF = "off"
-
-_mode = OFF
+_mode = "off"
 
 
 Body = Callable[..., Any]

@@ -23,7 +23,7 @@ _REACH = 3
 _N_DRAWS = 24
 
 
-class Task(NamedTuple):
+class Regression(NamedTuple):
     """With a row for each period of a stage."""
 
     inputs: Floats
@@ -90,7 +90,9 @@ def _general_ces(slopes: Floats, level: float, inputs: Floats) -> Floats:
     return np.concatenate([gammas, sigmas, [tfp]])
 
 
-def _candidates(equation: Equation, period: int, task: Task, guess: Guess) -> Iterator[Floats]:
+def _candidates(
+    equation: Equation, period: int, task: Regression, guess: Guess
+) -> Iterator[Floats]:
     """Coefficients to start from, or rows of them to choose among.
 
     Users mostly name a slope after its input.
@@ -131,7 +133,7 @@ class _CloseEnoughError(Exception):
 class _Problem:
     """Each output depends on its own coefficients alone, so one evaluation serves all factors."""
 
-    def __init__(self, model: Model, coeffs: dict[str, Floats], task: Task) -> None:
+    def __init__(self, model: Model, coeffs: dict[str, Floats], task: Regression) -> None:
         self.model, self.coeffs = model, coeffs
         # Points further out have no weight, but the function must be finite there.
         far = _REACH * task.inputs[0] - (_REACH - 1) * task.inputs[0].mean(axis=0)
@@ -177,7 +179,9 @@ class _Problem:
 
 
 @np.errstate(all="ignore")
-def fit(model: Model, equations: list[Equation], period: int, task: Task, guess: Guess) -> None:
+def fit(
+    model: Model, equations: list[Equation], period: int, task: Regression, guess: Guess
+) -> None:
     """Searches only for those equations whose first candidate is not close enough."""
     problem = _Problem(model, coefficients(model, period, guess), task)
     rows = {

@@ -190,7 +190,7 @@ def fit(
         if stage := curves.open_stage(others, t, guess):
             inputs = at.means[stage, None] + at.scales[stage, None] * points[stage]
             targets = at.means[1:][stage, None, :n] + deviations[stage]
-            task = curves.Task(inputs, targets, variances[stage], regressions.weights[stage])
+            task = curves.Regression(inputs, targets, variances[stage], regressions.weights[stage])
             curves.fit(model, others, t, task, guess)
         values = curves.evaluate(
             model, curves.coefficients(model, t, guess), at.means[t] + at.scales[t] * points[t]

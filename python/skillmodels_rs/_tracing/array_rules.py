@@ -156,11 +156,11 @@ def _pad(_: Tape, shape: Shape, x: Nodes, fill: Nodes, /, **p: Any) -> Nodes:
 @_rule
 def _dynamic_update_slice(tape: Tape, shape: Shape, x: Nodes, new: Nodes, /, *at: Nodes) -> Nodes:
     axes = [k for k in range(len(shape)) if new.shape[k] != shape[k]]
-    spread = [
+    broadcast_axes = [
         k for k in range(len(shape)) if k in axes or max(x.ids.shape[k], new.ids.shape[k]) > 1
     ]
-    ids, cuts = x.along(spread).copy(), _window(tape, x, at, new.shape)
-    ids[tuple(cuts[k] if k in axes else slice(None) for k in cuts)] = new.along(spread)
+    ids, cuts = x.along(broadcast_axes).copy(), _window(tape, x, at, new.shape)
+    ids[tuple(cuts[k] if k in axes else slice(None) for k in cuts)] = new.along(broadcast_axes)
     return joined(ids, shape, [x, new])
 
 
@@ -217,8 +217,8 @@ class _Windows:
             and x.ids.shape[axis] == other.ids.shape[twin] == 1
         }
         self.ids = x.along(k for k in range(len(x.shape)) if k not in self.whole)
-        spread = [k for k in range(len(other.shape)) if k not in self.whole.values()]
-        self.other_ids = other.along(spread)
+        broadcast_axes = [k for k in range(len(other.shape)) if k not in self.whole.values()]
+        self.other_ids = other.along(broadcast_axes)
         grid = np.indices(self.other_ids.shape)
         starts = starts[tuple(g for k, g in enumerate(grid) if k not in window_axes)]
         index = np.zeros((len(x.shape), *self.other_ids.shape), np.intp)

@@ -49,7 +49,7 @@ impl Pairs {
 }
 
 #[derive(Clone, Copy)]
-pub struct Quadratic<'a> {
+pub struct QuasiNewton<'a> {
     pub base: &'a Damped,
     pub pairs: &'a Pairs,
 }
@@ -58,7 +58,7 @@ fn add(vector: &mut [f64], factor: f64, other: &[f64]) {
     vector.iter_mut().zip(other).for_each(|(entry, other)| *entry += factor * other);
 }
 
-impl<'a> Quadratic<'a> {
+impl<'a> QuasiNewton<'a> {
     /// From a metric alone.
     pub fn of(base: &'a Damped) -> Self {
         Self { base, pairs: &NO_PAIRS }
