@@ -9,7 +9,7 @@ export PYO3_PYTHON := $(PYTHON)
 LAPACK_DIR = $(shell $(PYTHON) -c "import scipy_openblas32 as s; print(s.get_lib_dir())")
 WITH_LAPACK = LIBRARY_PATH=$(LAPACK_DIR) LD_LIBRARY_PATH=$(LAPACK_DIR)
 
-.PHONY: build demo test lint bench wheel test-jax gpu fuzz
+.PHONY: build demo test lint bench wheel test-versions gpu fuzz
 
 $(VENV)/ready: pyproject.toml
 	test -x $(PYTHON) || uv venv --seed --python 3.14 $(VENV) \
@@ -58,11 +58,22 @@ wheel: $(VENV)/ready
 	$(call install,from-sdist,dist/*.tar.gz)
 	cd / && $(CURDIR)/target/from-sdist/bin/python -m skillmodels_rs
 
-# The tests that need no skillmodels, on the oldest and the newest JAX.
-test-jax: $(VENV)/ready
-	$(call install,oldest-jax,. --group test jax==0.9.0)
-	target/oldest-jax/bin/pytest -n auto tests/standalone
-	$(call install,newest-jax,. --group test jax)
+# $(call lowest,LIST) pins each requirement in that list of pyproject.toml at its lower bound.
+lowest = $(shell $(PYTHON) -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(*(own.replace('>=', '==') for own in project$(1)))")
+BASE = $(call lowest,['dependencies'])
+EXTRA = $(call lowest,['optional-dependencies']['skillmodels']) $(filter tqdm%,$(BASE))
+EXTRA_TESTS = workers estimation_progress bootstrap derive_and_tests effects data_labels_and_leavers
+
+# This build with the oldest Python and dependencies, and with the newest JAX. Needs python3.11.
+test-versions: export PYTHONPATH := $(CURDIR)/python
+test-versions: build
+	python3.11 -m venv --clear target/oldest
+	$(PYTHON) -m pip --python target/oldest install --quiet --group test $(BASE)
+	target/oldest/bin/pytest -n auto tests/standalone
+	$(call install,oldest-extra,--group test $(EXTRA))
+	target/oldest-extra/bin/pytest -n auto $(EXTRA_TESTS:%=tests/parity/test_%.py)
+	$(call install,newest-jax,--group test jax tqdm)
 	target/newest-jax/bin/pytest -n auto tests/standalone
 
 # For a host with an NVIDIA GPU and compute-sanitizer.

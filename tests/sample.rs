@@ -7,9 +7,9 @@ use common::predicts::Kind;
 use common::{assert_close, assert_refused, slopes, uniform};
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Array3, Axis, array, s};
-use skillmodels_rs::model::Value::Fixed;
+use skillmodels_rs::model::Value::{Fixed, Param};
 use skillmodels_rs::model::{Clipping, Component, Dynamics, Measurement, Model, Period, Step};
-use skillmodels_rs::{Filter, Panel, Sample};
+use skillmodels_rs::{Constraints, Filter, Outcome, Panel, Sample};
 
 const N_OBS: usize = 37;
 
@@ -209,4 +209,19 @@ fn bad_arguments_are_refused_by_name() {
     assert_refused(sample.tables(short), "params");
     problem.controls.swap_axes(1, 2);
     assert_refused(filter.sample(problem.panel()), "controls");
+}
+
+#[test]
+fn a_draw_is_the_fit_with_its_counts_as_weights() {
+    let problem = FilterProblem::new(Kind::Linear, (N_OBS, 1, 1), DISTANT_CLIPPING);
+    let ((_, sample), start) = (load(&problem), problem.params.view());
+    let free = problem.model.components[0].state[0];
+    let held = (0..start.len()).filter(|&at| Param(at) != free);
+    let constraints = held.fold(Constraints::default(), |all, at| all.fix(at, start[at]));
+    let (fit, counts) = (sample.fit(start, &constraints, None).unwrap(), weights());
+    let (draws, outcomes) = fit.refit(counts.view().insert_axis(Axis(0))).unwrap();
+    let weighted = sample.fit(start, &constraints, Some(counts.view())).unwrap().params();
+    assert_eq!(outcomes, [Outcome::Converged]);
+    assert_close(&draws, &weighted, 1e-3, "the draw");
+    assert!((fit.params() - weighted).iter().any(|own| own.abs() > 1e-2));
 }

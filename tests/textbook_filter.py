@@ -192,6 +192,14 @@ class Filter:
                 constants[factor] = self.table["controls", t, f"{outcome}_{factor}", "constant"]
         return _vector(scales.values()), _vector(constants.values())
 
+    def technology(self, name, t, x):
+        """A user's function acts in one half of a period only."""
+        factor = self.spec.factors[name]
+        function = factor.transition_function
+        if callable(function) and self.halves == 2 and t % 2 == factor.is_endogenous:
+            return x[name]
+        return _technology(function, name, self.block("transition", t, name), x)
+
     def transition(self, t, points):
         """Moves unanchored `points`, which have a leading axis of their own."""
         (s_in, c_in), (s_out, c_out) = self.anchors(t), self.anchors(t + 1)
@@ -199,9 +207,8 @@ class Filter:
         x |= {name: self.column(name, t) for name in self.spec.observed_factors}
         cf = sum(x[f] - _polynomial(self.block("investment_eq", t, f), x) for f in self.corrected)
         moved = [
-            _technology(factor.transition_function, name, self.block("transition", t, name), x)
-            + _polynomial(self.block("kappa", t, name), x | {"cf": cf})
-            for name, factor in self.spec.factors.items()
+            self.technology(name, t, x) + _polynomial(self.block("kappa", t, name), x | {"cf": cf})
+            for name in self.factors
         ]
         return (_vector(moved) - c_out) / s_out
 

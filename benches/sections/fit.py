@@ -3,18 +3,32 @@
 import math
 import statistics
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import random_models
 import skillmodels
 import skillmodels_rs
-from harness import Options, largest_error, measure, number, once, print_table, progress, verdict
+from contenders import gradient_call
+from harness import (
+    OURS,
+    Options,
+    largest_error,
+    measure,
+    number,
+    once,
+    print_table,
+    progress,
+    verdict,
+)
 from isolation import in_fresh_process, status_megabytes
-from models import MODELS
+from models import MODELS, Design
 from workloads import NO_SEEDING, WORKLOADS, Workload, ageing
 
-MEAN_GOAL, WORST_GOAL = 1.5, 4
-LARGE, LARGE_SECONDS, LARGE_MEGABYTES = 17776, 60, 2000
+MEAN_GOAL, WORST_GOAL = 1, 6
+LARGE, LARGE_SECONDS, LARGE_MEGABYTES = 17776, 15, 2000
+# With robust errors, which may take so many gradients for each free parameter.
+ROBUST_SECONDS, ROBUST_MEGABYTES, ROBUST_GRADIENTS = 300, 3000, 0.7
 
 
 def _fit(workload: Workload) -> skillmodels.CHSEstimationResult:
@@ -58,13 +72,29 @@ def _in_gradients(options: Options) -> None:
     if costs:
         mean, worst = statistics.geometric_mean(costs.values()), max(costs, key=costs.__getitem__)
         print(f"\nGeometric mean {mean:.2f} ({verdict(mean <= MEAN_GOAL, str(MEAN_GOAL))}).")
-        print(f"Worst {costs[worst]:.1f} at {worst} ({verdict(costs[worst] <= WORST_GOAL, '4')}).")
+        goal = verdict(costs[worst] <= WORST_GOAL, str(WORST_GOAL))
+        print(f"Worst {costs[worst]:.1f} at {worst} ({goal}).")
 
 
 def _large() -> tuple[float, float, bool]:
     """The peak is that of the whole process, with the data frame."""
     timing = once(partial(_our_fit, ageing(LARGE)))
     return timing.seconds, status_megabytes("VmHWM"), timing.result.success
+
+
+def _robust(build: Callable[[], Workload]) -> list[str]:
+    spec, data, _ = workload = build()
+    with warnings.catch_warnings(action="ignore"):
+        fitted = once(partial(skillmodels_rs.fit, spec, data))
+        errors = once(fitted.result.summary).seconds
+    seconds, peak = fitted.seconds + errors, status_megabytes("VmHWM")
+    cost = errors / measure(gradient_call(OURS, workload), 0.2).seconds / fitted.result.n_params
+    goals = (seconds, ROBUST_SECONDS), (peak, ROBUST_MEGABYTES), (cost, ROBUST_GRADIENTS)
+    return [cell for x, goal in goals for cell in (number(x), verdict(x <= goal, str(goal)))]
+
+
+def _long_panel() -> Workload:
+    return Design(5000, ("translog", "linear", "linear"), n_periods=20)()
 
 
 def _paper(options: Options) -> None:
@@ -94,5 +124,18 @@ def run(options: Options) -> None:
         row += [number(peak), verdict(peak <= LARGE_MEGABYTES, str(LARGE_MEGABYTES)), str(success)]
         header = ["seconds", "target", "peak MB", "target", "success"]
         print_table(f"ageing({LARGE}), from the frame to standard errors", header, [row])
+    if options.selects("robust") and not options.quick:
+        progress("Fit: robust errors of long panels")
+        cases = {"3 factors, 20 periods": _long_panel, f"ageing({LARGE})": partial(ageing, LARGE)}
+        rows = [[name, *in_fresh_process(_robust, build)] for name, build in cases.items()]
+        header = [
+            "seconds",
+            "target",
+            "peak MB",
+            "target",
+            "gradients for each parameter",
+            "target",
+        ]
+        print_table("From the frame to `summary()`", ["model", *header], rows)
     if options.selects("bootstrap"):
         _paper(options)

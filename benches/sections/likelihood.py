@@ -26,6 +26,8 @@ from workloads import WORKLOADS, Workload
 
 QUICK = "cnlsy", "pilot2"
 LARGE = 1000
+# Their gradients take the shortcut of linear models.
+CONDENSED = "chs_linear", "register1"
 PLOT = Path(__file__).parents[2] / "docs" / "speedup.svg"
 
 
@@ -76,9 +78,10 @@ class _Results:
 
     def _targets(self) -> Iterator[Target]:
         speedups, large = self.gradient.speedups, f"{LARGE:,} or more individuals"
-        yield Target("gradient, over skillmodels", speedups(SKILLMODELS), 1, 280)
-        yield Target(f"the same, {large}", speedups(SKILLMODELS, self.large), 110)
-        yield Target(f"gradient, over tuned JAX, {large}", speedups(TUNED, self.large), 20)
+        plain = {name: x for name, x in speedups(SKILLMODELS).items() if name not in CONDENSED}
+        yield Target("gradient, over skillmodels, without the linear shortcut", plain, 1, 330)
+        yield Target(f"the same, {large}", speedups(SKILLMODELS, self.large), 170)
+        yield Target(f"gradient, over tuned JAX, {large}", speedups(TUNED, self.large), 22)
         yield Target("value, over skillmodels", self.value.speedups(SKILLMODELS), 1)
         yield Target("first call, over skillmodels", self.first.speedups(SKILLMODELS), 1)
 

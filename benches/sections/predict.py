@@ -8,7 +8,7 @@ from harness import OURS, SKILLMODELS, TUNED, Call, Options, Race, Target, print
 
 LARGE = 4000
 # Over skillmodels, in geometric mean and at worst, and over tuned JAX at worst.
-GOALS = {False: (20, 10, 2), True: (25, 10, 3)}
+GOALS = {False: (30, 12, 2), True: (28, 12, 3)}
 
 
 def _numpy_call(case: PredictCase) -> Call:

@@ -103,6 +103,7 @@ pub fn run(estimator: &Estimator, starts: &Starts) -> Result<Option<Finish>> {
     }
     // Distant start values can end at a poor maximum.
     if let Some(fallback) = &starts.fallback
+        && race.best.is_some()
         && estimator.problem.start(fallback)?.height > race.bar()
     {
         let own = Starts {

@@ -1,5 +1,6 @@
 //! Tests of what the public API does not reach. The others are in `tests/`.
 
+mod chain;
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod derivatives;

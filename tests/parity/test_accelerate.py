@@ -26,7 +26,7 @@ from entries import (
 from skillmodels import get_maximization_inputs as imported_early
 from skillmodels.chs import estimate, kalman_filters, likelihood
 from skillmodels.common import individual_states
-from skillmodels_rs import _modes, _skillmodels
+from skillmodels_rs import _modes, _warnings
 
 CASE = cases.small("linear")
 
@@ -108,12 +108,15 @@ def test_functions_keep_the_mode_that_built_them(mode):
         assert mode(ours(CASE)) == "likelihood"
 
 
-def test_our_function_has_skillmodels_parameters_and_two_more():
+def test_our_function_has_skillmodels_parameters_and_three_more():
     def parameters(function):
         found = inspect.signature(function).parameters.values()
         return [(p.name, p.kind, p.default) for p in found]
 
-    more = [(name, inspect.Parameter.KEYWORD_ONLY, None) for name in ("weights", "mesh")]
+    more = [
+        (name, inspect.Parameter.KEYWORD_ONLY, None)
+        for name in ("measurement_models", "weights", "mesh")
+    ]
     assert parameters(skillmodels_rs.get_maximization_inputs) == [
         *parameters(imported_early),
         *more,
@@ -182,7 +185,7 @@ def test_bad_params(entry):
         (ValueError, "data", pd.concat([CASE.data, CASE.data.iloc[:1]])),
         (TypeError, "split_dataset", "2"),
         (TypeError, "chs_options", {}),
-        (TypeError, "fixed_params", {}),
+        (TypeError, "fixed_params", [1.0]),
         (TypeError, "mesh", 3),
         (TypeError, "unknown", 1),
     ],
@@ -251,11 +254,11 @@ def test_swapped_function_keeps_its_signature():
 
 @pytest.mark.parametrize("separator", ["/", "\\"])
 def test_warning_points_at_the_users_line(monkeypatch, separator):
-    monkeypatch.setattr(_skillmodels, "os", SimpleNamespace(sep=separator))
+    monkeypatch.setattr(_warnings, "os", SimpleNamespace(sep=separator))
     package = Path(skillmodels.__file__).parent
     in_skillmodels = compile("warn('Note', RuntimeWarning)", f"{package}{separator}x.py", "exec")
     # Our own file's name has this system's separator.
-    warn = _skillmodels.warn
+    warn = _warnings.warn
     name = f"{Path(skillmodels_rs.__file__).parent}{separator}y.py"
     monkeypatch.setattr(warn, "__code__", warn.__code__.replace(co_filename=name))
     with pytest.warns(RuntimeWarning, match="Note") as caught:

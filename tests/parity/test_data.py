@@ -139,7 +139,7 @@ def _in_period_1(name, value):
         ),
         (_in_period_1("f0_m1", 3.0), ["f0_m1", "no variance", "period 2001"]),
         (_in_period_1("x1", np.nan), ["x1", "missing", "period 2001"]),
-        (_cell(4, 2, "z0", value=np.nan), ["z0", "missing", "period 2002 for individual 4"]),
+        (_cell(4, 1, "z0", value=np.nan), ["z0", "missing", "period 2001 for individual 4"]),
         (_cell(4, 2, "x1", value=np.inf), ["x1", "infinite", "period 2002 for individual 4"]),
         (_cell(4, 1, "z0", value=-np.inf), ["z0", "infinite", "period 2001 for individual 4"]),
     ],

@@ -7,7 +7,7 @@ import pytest
 import skillmodels
 import skillmodels_rs
 from checks import assert_close
-from entries import accelerated, differing, ours, quick_compiles, theirs
+from entries import accelerated, differing, quick_compiles, theirs
 from skillmodels.chs import likelihood, maximization_inputs
 from skillmodels.common import diagnostic_plots, individual_states, variance_decomposition
 from skillmodels.common import visualize_factor_distributions as distributions
@@ -51,7 +51,8 @@ def test_tables_and_states_equal_skillmodels(build, monkeypatch):
     case = build()
     with quick_compiles():
         tables = theirs(case)["debug_loglike"](case.params)
-        _assert_same(ours(case)["debug_loglike"](case.params), tables)
+        with skillmodels_rs.accelerate(filter_only=True):
+            _assert_same(theirs(case)["debug_loglike"](case.params), tables)
     # Start values are slow to find, and clipping does not change the states.
     template = {"params_template": case.params}
     with monkeypatch.context() as patch:
@@ -60,7 +61,8 @@ def test_tables_and_states_equal_skillmodels(build, monkeypatch):
         expected = _states(case)
     for name in ("estimate_amn", "get_spearman_start_params"):
         monkeypatch.delattr(maximization_inputs, name)
-    with skillmodels_rs.accelerate(), quick_compiles():
+    # Only that mode applies a user's function twice beside an endogenous factor.
+    with skillmodels_rs.accelerate(filter_only=build is _endogenous), quick_compiles():
         _assert_same(_states(case), expected)
 
 

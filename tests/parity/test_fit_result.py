@@ -115,7 +115,7 @@ def test_further_starts_without_a_mixture():
     assert fitted(n_starts=4).maxima[["n_starts", "converged"]].to_numpy().tolist() == [[4, True]]
 
 
-def test_further_starts_leave_a_lower_maximum():
+def test_no_search_ends_at_equal_components():
     """With equal components, the fit of one component is a stationary point."""
     single = fit(surveys.spec(), surveys.data(2))
     own = single.params.query("name1 == 'mixture_0'")
@@ -123,7 +123,7 @@ def test_further_starts_leave_a_lower_maximum():
     start.loc["mixture_weights"] = 0.5
     result = fit(surveys.spec(2), surveys.data(2), start_params=start, n_starts=4)
     assert result.loglikelihood == pytest.approx(fitted(2).loglikelihood, abs=1e-3)
-    assert result.maxima["loglikelihood"].iloc[-1] == pytest.approx(single.loglikelihood, abs=1e-3)
+    assert result.maxima["loglikelihood"].min() > single.loglikelihood + 1
 
 
 def test_summary_and_report_name_what_has_no_error():

@@ -99,7 +99,7 @@ def test_workload(name):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_model_against_the_textbook(seed):
     case = random_case(seed)
-    with differing():
+    with differing(*["once in each period"] * bool(amendments.applied_twice(case.spec))):
         inputs = ours(case)
     assert_textbook(inputs, case)
     assert_textbook_by_individual(inputs, case)

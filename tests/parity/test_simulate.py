@@ -12,6 +12,7 @@ from limited_cases import FAMILIES, reported
 from models import Design
 from panels import fit
 from sections.policies import NOISY_SPEC, noisy
+from skillmodels.common.decorators import register_params
 from skillmodels.common.simulate_data import simulate_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -147,3 +148,25 @@ def test_a_shift_reaches_a_column_as_a_control_too():
     np.testing.assert_allclose(
         change["skill1"], result.params["value"]["controls", 0, "skill1", "x"]
     )
+
+
+@register_params(params=["skill", "inv", "constant"])
+def _own_linear(skill, inv, params):
+    return params["skill"] * skill + params["inv"] * inv + params["constant"]
+
+
+@pytest.mark.parametrize("is_cobb_douglas", [False, True])
+def test_skillmodels_simulator_follows_our_amended_transitions(is_cobb_douglas):
+    if is_cobb_douglas:
+        spec, data = panels.spec(panels.CES, n_periods=2), panels.simulate(600, 2)
+        result = fit(spec, data, fixed_params={("transition", 0, "skill", "phi"): 0})
+    else:
+        functions = {"skill": _own_linear, "inv": "linear"}
+        spec = investments.spec(False).with_transition_functions(functions)
+        result = fit(spec, investments.simulate(500))
+    with skillmodels_rs.accelerate():
+        theirs = simulate_dataset(spec, result.params, 20_000, seed=0)["unanchored_states"][
+            "states"
+        ]
+    ours = result.simulate(20_000)["skill"].groupby(level=1).std()
+    np.testing.assert_allclose(theirs.groupby("period")["skill"].std(), ours, 0.03)

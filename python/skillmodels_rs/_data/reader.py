@@ -62,7 +62,7 @@ def _codes(frame: pd.DataFrame, name: str, n_categories: int) -> Floats:
     if not (isinstance(kind, pd.CategoricalDtype) and kind.ordered):
         return _numbers(frame, name)
     if len(kind.categories) == n_categories:
-        codes = np.append(frame[name].cat.codes, -1)
+        codes = np.append(frame[name].cat.codes.to_numpy(), -1)
         return np.where(codes < 0, np.nan, codes)
     if not kind.categories.isin(range(n_categories)).all():
         raise ValueError(

@@ -23,6 +23,12 @@ class Linear(NamedTuple):
     lower: float
     upper: float
 
+    def narrowed(self) -> "Linear":
+        """By so much that a point on its new edge meets the old one in any rounding."""
+        sides = np.array([self.lower, self.upper])
+        margin = min(1e-10 * (1 + np.abs(sides[np.isfinite(sides)]).sum()), np.ptp(sides) / 2)
+        return self._replace(lower=self.lower + margin, upper=self.upper - margin)
+
 
 def increasing(positions: Positions) -> list[Linear]:
     pairs = np.column_stack([positions[:-1], positions[1:]])

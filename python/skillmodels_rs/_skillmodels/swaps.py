@@ -36,7 +36,10 @@ _INPUTS: dict[str, Body] = {
 _BODIES: dict[original.Original, dict[str, Body]] = {
     original.get_maximization_inputs: _INPUTS,
     original.estimate_chs: {"fit": estimation.estimate_chs},
-    original.simulate_dataset: _both(simulation.simulate_dataset),
+    original.simulate_dataset: {
+        "filter": partial(simulation.simulate_dataset, False),
+        "fit": partial(simulation.simulate_dataset, True),
+    },
 }
 # For each mode, what one of skillmodels' modules sees under a name.
 _NAMES: dict[tuple[Any, str], dict[str, Body]] = {

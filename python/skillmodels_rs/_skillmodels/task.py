@@ -158,10 +158,9 @@ class Task:
 
     def best_start(self, progress: Progress) -> Vector:
         """One start for other optimisers. It meets the constraints, and the components' order."""
-        estimator, means = (
-            self.likelihood.estimator(self.restrictions),
-            self.likelihood.model.states[:, 0],
-        )
+        linear = [own.narrowed() for own in self.restrictions.linear]
+        estimator = self.likelihood.estimator(replace(self.restrictions, linear=linear))
+        means = self.likelihood.model.states[:, 0]
         start = np.array(estimator.best_start(Starts(self.start, self.is_open), progress))
         # Each open mean moves between those before it and the given ones after it.
         later = np.minimum.accumulate(np.where(self.is_open[means], np.inf, start[means])[::-1])
