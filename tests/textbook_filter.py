@@ -192,13 +192,14 @@ class Filter:
                 constants[factor] = self.table["controls", t, f"{outcome}_{factor}", "constant"]
         return _vector(scales.values()), _vector(constants.values())
 
-    def technology(self, name, t, x):
+    def technology(self, name, t, x, cf):
         """A user's function acts in one half of a period only."""
         factor = self.spec.factors[name]
         function = factor.transition_function
         if callable(function) and self.halves == 2 and t % 2 == factor.is_endogenous:
             return x[name]
-        return _technology(function, name, self.block("transition", t, name), x)
+        correction = _polynomial(self.block("kappa", t, name), x | {"cf": cf})
+        return _technology(function, name, self.block("transition", t, name), x) + correction
 
     def transition(self, t, points):
         """Moves unanchored `points`, which have a leading axis of their own."""
@@ -206,10 +207,7 @@ class Filter:
         x = dict(zip(self.factors, np.moveaxis(points * s_in + c_in, -1, 0), strict=True))
         x |= {name: self.column(name, t) for name in self.spec.observed_factors}
         cf = sum(x[f] - _polynomial(self.block("investment_eq", t, f), x) for f in self.corrected)
-        moved = [
-            self.technology(name, t, x) + _polynomial(self.block("kappa", t, name), x | {"cf": cf})
-            for name in self.factors
-        ]
+        moved = [self.technology(name, t, x, cf) for name in self.factors]
         return (_vector(moved) - c_out) / s_out
 
     def predict(self, t):

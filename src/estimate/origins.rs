@@ -84,10 +84,13 @@ impl Controls<'_> {
         let mut open: Vec<_> =
             (0..values.len()).filter(|&j| can_shift(draft, &values[j])).collect();
         open.sort_by_key(|&j| !self.is_intercept(j));
-        let (mut is_later, mut rows) = (vec![true; columns.len()], vec![]);
+        let (mut is_later, mut rows) = (vec![true; columns.len()], Vec::<(_, Vec<_>)>::new());
         for j in open {
             let (own, size) = (columns[1 + j].clone(), columns[1 + j].norm_l2());
             if size <= COLLINEAR * self.0.col(1 + j).norm_l2() {
+                // Nothing but rounding would be left of it, and a search would fit that.
+                rows.iter_mut().for_each(|(_, shares)| shares[1 + j] = 0.0);
+                is_later[1 + j] = false;
                 continue;
             }
             is_later[1 + j] = false;

@@ -235,9 +235,9 @@ fn nothing_around_a_kink_is_higher() {
 #[test]
 fn a_function_that_ends_where_it_still_rises_has_an_edge() {
     let problem = problem(1, |p| vec![p[0] + 1.0], |p| vec![p[0].sqrt() * 0.0], &[], |_| {});
-    let (search, stop) = climbed(&problem, &[1.0]);
+    let (search, _) = climbed(&problem, &[1.0]);
     let metric = Metric::whole(&problem, &search.point).unwrap();
-    assert_ne!(stop, Stop::Close);
+    assert!(problem.params(&search.point)[0] < 1e-3);
     assert!(matches!(
         escape::from_stall(&problem, &search.point, &metric, &[], true).unwrap(),
         Surroundings::Edge

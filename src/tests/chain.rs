@@ -3,6 +3,7 @@
 use super::common::assert_close;
 use super::common::models::{DISTANT_CLIPPING, FilterProblem};
 use super::common::predicts::Kind;
+use crate::model::{Measurement, Value};
 use crate::optim::{Objective, axis};
 use crate::{Family, Filter};
 
@@ -17,8 +18,12 @@ fn it_equals_a_pass_for_each_column() {
     ] {
         let mut problem =
             FilterProblem::new(kind, (37, n_mixtures, n), DISTANT_CLIPPING).with_missing_data();
-        let is_single =
-            |own: &crate::model::Measurement| own.loadings.len() == 1 && !own.is_anchoring;
+        for own in &mut problem.model.components {
+            (0..n * n)
+                .filter(|at| at % n < at / n)
+                .for_each(|at| own.upper_chol[at] = Value::Fixed(0.0));
+        }
+        let is_single = |own: &Measurement| own.loadings.len() == 1 && !own.is_anchoring;
         let chosen = problem
             .model
             .measurements()

@@ -183,14 +183,6 @@ def test_a_restriction_stays_with_the_component_that_it_names(component):
             "no value.*f0_m0",
         ),
         (
-            {
-                "start_params": _frame(SLOPES, [0.7, 0.1]),
-                "constraints": [CONSTRAINTS["increasing"]],
-            },
-            ValueError,
-            "break a constraint.*transition",
-        ),
-        (
             {"constraints": [om.EqualityConstraint(_rows("no such"))]},
             om.exceptions.InvalidConstraintError,
             "selects what is not there",
@@ -201,3 +193,10 @@ def test_a_restriction_stays_with_the_component_that_it_names(component):
 def test_bad_restrictions_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         estimate(*model(), **arguments)
+
+
+def test_a_start_that_breaks_an_inequality_is_moved():
+    constraints = [CONSTRAINTS["increasing"]]
+    result = quietly(*model(), start_params=_frame(SLOPES, [0.7, 0.1]), constraints=constraints)
+    expected = quietly(*model(), constraints=constraints)
+    assert result.loglikelihood == pytest.approx(expected.loglikelihood, abs=SAME)

@@ -73,7 +73,7 @@ def test_a_design_of_another_length_is_refused():
         estimate(*model(), estimate_ml_options={"design_info": SURVEY[:10]})
 
 
-@pytest.mark.parametrize("unit", [1, 1e5])
+@pytest.mark.parametrize("unit", [1e-5, 1, 1e5])
 def test_collinear_controls_have_no_errors_and_leave_the_others_right(unit):
     spec, data = model(replace(DESIGN, n_controls=1))
     options = {"hessian": True}

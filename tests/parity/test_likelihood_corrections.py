@@ -77,7 +77,7 @@ def test_period_without_measurements(entry, path):
 def test_investment_without_measurements_in_one_period(entry, path):
     case = cases.small(path, n_observed=1)
     case = case.with_spec(cases.unmeasured(cases.endogenous(case.spec), 0, ["f1"]))
-    with differing("period 0"):
+    with differing("period 0", *["once in each period"] * (path == "unfused")):
         inputs = entry(case)
         assert_textbook(inputs, case)
     states = inputs["debug_loglike"](case.params)["filtered_states"]

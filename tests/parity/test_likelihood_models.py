@@ -21,7 +21,7 @@ from entries import (
 )
 from models import Design
 from skillmodels.common.process_model import process_model
-from skillmodels_rs._skillmodels import predict
+from skillmodels_rs._skillmodels import amendments, predict
 
 BUILT_IN = (
     "linear",

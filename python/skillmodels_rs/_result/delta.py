@@ -46,7 +46,7 @@ def gradients(function: Function, verdict: Verdict) -> tuple[pd.Series, Vector]:
     """Its values, and their derivatives.
 
     A parameter's own difference says whether it is read. The derivatives come from differences
-    along the coordinates, as an intercept and the slope of a distant control only make sense together.
+    along the coordinates, as an intercept and the slope of a distant control belong together.
     """
     estimate, status = verdict.estimate, verdict.status
     params = pd.Series(estimate.params, verdict.index, name="value")

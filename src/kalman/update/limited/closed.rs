@@ -9,7 +9,7 @@
 //! ```
 
 use super::{Moments, Slopes, Standard};
-use crate::real::{Real, normal};
+use crate::real::{Real, enter, normal};
 
 /// A standard normal variable between two bounds.
 struct Truncated<T> {
@@ -41,7 +41,7 @@ fn between<T: Real>(lower: T, upper: T, has_upper: T::Mask) -> Truncated<T> {
     let is_mirrored = has_upper & (lower + upper).less(lower.constant(0.0));
     let (near, far) =
         (T::select(is_mirrored, -upper, lower), T::select(is_mirrored, -lower, upper));
-    let (first, second) = (normal::tail(-near), normal::tail(-far));
+    let (first, second) = (enter!(near, normal::tail(-near)), enter!(far, normal::tail(-far)));
     let log_share = (second.log_probability - first.log_probability).only_if(has_upper);
     let rest = T::select(has_upper, -log_share.exp_m1(), lower.constant(1.0));
     let odds = (log_share.exp() / rest).only_if(has_upper);
@@ -86,7 +86,11 @@ pub fn absorb<T: Real>(
         item.slope.mul_add(-mean, item.near) * inverse,
         item.slope.mul_add(-mean, item.far) * inverse,
     );
-    let own = if is_bounded { between(lower, upper, item.has_far) } else { above(lower) };
+    let own = if is_bounded {
+        enter!(lower, between(lower, upper, item.has_far))
+    } else {
+        enter!(lower, above(lower))
+    };
     let ([own_log, r, tau], c) = (own.moments, item.slope * variance * inverse);
     let (units, direct) =
         ([inverse, c * inverse, c * c * inverse], [c.constant(0.0), r, c * own.lost * -2.0]);

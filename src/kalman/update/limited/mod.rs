@@ -123,7 +123,7 @@ impl<T: Real> Limited<T> {
                 lost += found.lost;
             }
             if self.items.len() > 1 && T::any(has_several) {
-                let exact = self.integrate(moments, has_several);
+                let exact = enter!(zero, self.integrate(moments, has_several));
                 moments = std::array::from_fn(
                     #[inline(always)]
                     |i| T::select(has_several, exact[i], moments[i]),

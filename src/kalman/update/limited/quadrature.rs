@@ -11,8 +11,8 @@
 
 use super::nodes::{MOST_NODES, Nodes};
 use super::{Limited, Moments, Standard};
-use crate::real::Real;
 use crate::real::normal::{self, HALF_LN_2_PI};
+use crate::real::{Real, enter};
 
 /// The integrand has faded at this distance from its logarithm's peak.
 const DEPTH: f64 = 20.0;
@@ -77,13 +77,15 @@ impl<T: Real> Limited<T> {
         log + product.ln()
     }
 
-    /// l, μ and ρ of the individuals who are `wanted`. It also writes their slopes.
+    /// l, μ and ρ of the individuals who are `wanted`. It also writes their slopes. Its parts are
+    /// functions of their own, or a debug build would need megabytes of stack.
     #[inline(always)]
     pub(super) fn integrate(
         &mut self, [_, centre, variance]: Moments<T>, wanted: T::Mask,
     ) -> Moments<T> {
         let (zero, one) = (centre.constant(0.0), centre.constant(1.0));
-        let nodes @ Nodes { centre, width, .. } = Nodes::new(&self.standard, centre, variance);
+        let nodes @ Nodes { centre, width, .. } =
+            enter!(zero, Nodes::new(&self.standard, centre, variance));
         self.sums.fill(Sums::new(zero));
 
         // All sums are in the unit exp(top), and z counts from the centre.
@@ -92,7 +94,7 @@ impl<T: Real> Limited<T> {
         for _ in 0..MOST_NODES {
             zero.begin_stretch();
             let (z, share) = nodes.get(number);
-            let log = self.log_integrand(centre + z);
+            let log = enter!(z, self.log_integrand(centre + z));
             let peak = T::select(is_going, log.larger(top), top).with_derivative_of(zero);
             let (kept, weight) =
                 ((top - peak).exp(), ((log - peak).exp() * share).only_if(is_going));
