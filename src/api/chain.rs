@@ -289,31 +289,22 @@ impl<'a> Chain<'a> {
         columns.extend(self.start().map(|(value, is_log)| {
             (0, value.position(), if is_log { self.read(value).recip() } else { 1.0 })
         }));
-        let (count, rows) = (
-            columns.len(),
-            collected(0..weights.len())
-                .into_iter()
-                .filter(|&row| weights[row] > 0.0)
-                .collect::<Vec<_>>(),
-        );
+        let last = |row: usize| {
+            let is_measured =
+                |t| self.prepared.updates_of(t).any(|k| self.data.get(row, k).is_finite());
+            (0..self.periods.len()).rposition(is_measured).filter(|_| weights[row] > 0.0)
+        };
+        let rows: Vec<_> = (0..weights.len()).filter_map(|row| Some((row, last(row)?))).collect();
+        let count = columns.len();
         let height = (BLOCK_ENTRIES / (count * self.size))
             .clamp(BLOCK_ROWS[0], BLOCK_ROWS[1])
             .next_multiple_of(self.data.lanes());
         let (mut sum, mut mixed) =
             (dense::zeros(count, count), dense::zeros(height.min(rows.len()) * self.size, count));
-        let last = |&row: &usize| {
-            (0..self.periods.len())
-                .rposition(|t| {
-                    self.prepared.updates_of(t).any(|k| self.data.get(row, k).is_finite())
-                })
-                .unwrap_or(0)
-        };
-        for rows in rows.chunks(height) {
-            let block = Block {
-                rows: rows.to_vec(),
-                weights: rows.iter().map(|&row| weights[row]).collect(),
-                lasts: rows.iter().map(last).collect(),
-            };
+        for part in rows.chunks(height) {
+            let (rows, lasts): (Vec<_>, _) = part.iter().copied().unzip();
+            let block =
+                Block { weights: rows.iter().map(|&row| weights[row]).collect(), rows, lasts };
             self.add(&block, sum.as_mut(), mixed.as_mut())?;
         }
         drop(mixed);

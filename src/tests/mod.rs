@@ -56,7 +56,10 @@ fn build(description: &Value) -> Result<Runner> {
 
 /// Positive entries, which are valid in every operand.
 fn random(rng: &mut Rng, operands: &[Operand], n_rows: usize) -> Arrays {
-    let entries = |operand: &Operand| common::uniform(rng, operand.len(n_rows), 0.2, 1.2).to_vec();
+    let entries = |operand: &Operand| {
+        let low = if operand.name == "uppers" { 1.5 } else { 0.2 };
+        common::uniform(rng, operand.len(n_rows), low, low + 1.0).to_vec()
+    };
     operands.iter().map(entries).collect()
 }
 

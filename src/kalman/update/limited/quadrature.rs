@@ -93,11 +93,11 @@ impl<T: Real> Limited<T> {
         let mut is_going = wanted;
         for _ in 0..MOST_NODES {
             zero.begin_stretch();
-            let (z, share) = nodes.get(number);
+            let (z, share) = enter!(zero, nodes.get(number));
             let log = enter!(z, self.log_integrand(centre + z));
             let peak = T::select(is_going, log.larger(top), top).with_derivative_of(zero);
             let (kept, weight) =
-                ((top - peak).exp(), ((log - peak).exp() * share).only_if(is_going));
+                enter!(z, ((top - peak).exp(), ((log - peak).exp() * share).only_if(is_going)));
             let powers = [weight, weight * z, weight * z * z, weight * z * z * z];
             for p in 0..3 {
                 totals[p] = totals[p].mul_add(kept, powers[p]);
