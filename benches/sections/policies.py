@@ -86,7 +86,8 @@ def _bias(n_obs: int, n_samples: int) -> None:
     for seed in range(n_samples):
         result = skillmodels_rs.fit(NOISY_SPEC, noisy(n_obs, seed), progress=False)
         both = result.params["value"], result.bias(seed)["corrected"]
-        misses.append([((x - truth) / result.se()).reindex(truth.index) for x in both])
+        errors = result.se().reindex(truth.index)
+        misses.append([(x.reindex(truth.index) - truth) / errors for x in both])
     plain, corrected = np.abs(np.mean(misses, axis=0)).max(axis=1)
     row = [f"{plain:.2f}", f"{corrected:.2f}", verdict(corrected < 0.3, "0.3")]
     print_table(
