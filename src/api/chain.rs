@@ -25,7 +25,7 @@ use crate::batch::{Resident, Tangent};
 use crate::error::Result;
 use crate::filter::Prepared;
 use crate::filter::link::{Link, State, per_component};
-use crate::filter::model::Value;
+use crate::filter::model::{Value, position, value_in};
 use crate::memory::{collected, zeros};
 use crate::optim::axis;
 use crate::runner::Runner;
@@ -138,13 +138,6 @@ impl<'a> Chain<'a> {
         })
     }
 
-    fn read(&self, value: Value) -> f64 {
-        match value {
-            Value::Param(at) => self.params[at],
-            Value::Fixed(number) => number,
-        }
-    }
-
     /// A link's inputs for each row, and its parameters.
     fn inputs(
         &self, t: usize, block: &Block, before: &[f64], after_bar: &[f64],
@@ -200,7 +193,13 @@ impl<'a> Chain<'a> {
             (count * size, block.lasts.iter().max().map_or(0, |last| last + 1));
         let first: Vec<_> = self
             .start()
-            .map(|(value, is_log)| if is_log { self.read(value).ln() } else { self.read(value) })
+            .map(|(value, is_log)| {
+                if is_log {
+                    value_in(self.params, &value).ln()
+                } else {
+                    value_in(self.params, &value)
+                }
+            })
             .collect();
         let (mut states, none) = (vec![first.repeat(count)], zeros(height));
         for (t, own) in self.periods.iter().enumerate().take(n_periods) {
@@ -287,7 +286,7 @@ impl<'a> Chain<'a> {
             columns.extend(own.moving.iter().map(|&k| (t + 1, Some(own.link.positions[k]), 1.0)));
         }
         columns.extend(self.start().map(|(value, is_log)| {
-            (0, value.position(), if is_log { self.read(value).recip() } else { 1.0 })
+            (0, position(&value), if is_log { value_in(self.params, &value).recip() } else { 1.0 })
         }));
         let last = |row: usize| {
             let is_measured =

@@ -6,9 +6,8 @@ use rand_distr::{Gamma, StandardNormal};
 
 use super::estimator::{Estimator, Random};
 use super::settings::{BETWEEN, COLLAPSE_PULL};
-use super::structure::{position, value_in};
 use crate::dense;
-use crate::filter::model::{Component, Model, Value};
+use crate::filter::model::{Component, Model, Value, position, value_in};
 use crate::optim::Point;
 
 /// Its weight, its mean and its Cholesky factor.

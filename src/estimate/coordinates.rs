@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::ces;
 use super::origins::{self, Controls, can_shift, read, shift};
-use super::structure::{Structure, position, value_in};
+use super::structure::Structure;
 use super::summary::Summary;
-use crate::filter::model::{Measurement, Value};
+use crate::filter::model::{Measurement, Value, position, value_in};
 use crate::optim::{Atlas, Draft};
 use crate::real::Real;
 use crate::tape::Symbol;

@@ -10,9 +10,10 @@ use super::constraints::Constraints;
 use super::coordinates::Coordinates;
 use super::likelihood::Likelihood;
 use super::settings::NOISE;
-use super::structure::{Structure, position};
+use super::structure::Structure;
 use super::summary::Summary;
 use crate::error::{Result, require};
+use crate::filter::model::position;
 use crate::memory::collected;
 use crate::optim::Problem;
 

@@ -40,7 +40,7 @@ impl Estimate {
             .model
             .components
             .iter()
-            .map(|own| super::structure::value_in(params, &own.state[0]))
+            .map(|own| crate::filter::model::value_in(params, &own.state[0]))
             .collect();
         let is_order_binding =
             means.windows(2).any(|pair| (pair[1] - pair[0]).abs() <= 1e-11 * pair[0].abs());

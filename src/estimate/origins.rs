@@ -9,9 +9,8 @@
 
 use faer::{Col, Mat};
 
-use super::structure::position;
 use super::terms::{self, Polynomial};
-use crate::filter::model::{Measurement, Value};
+use crate::filter::model::{Measurement, Value, position};
 use crate::optim::Draft;
 use crate::real::Real;
 use crate::tape::Symbol;

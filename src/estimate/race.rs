@@ -11,8 +11,8 @@ use super::fit::Estimate;
 use super::settings::*;
 use super::standing::Standing;
 use super::starts::{Source, Starts};
-use super::structure::position;
 use crate::error::{Result, require};
+use crate::filter::model::position;
 use crate::optim::{Search, Stop, dot, each, shifted};
 
 /// Where some of the searches ended.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::components;
 use super::estimator::Estimator;
 use super::settings::*;
-use super::structure::position;
 use crate::error::Result;
+use crate::filter::model::position;
 use crate::optim::{Point, Problem, Search, each};
 
 /// The estimator on that part of the data.

@@ -10,9 +10,8 @@ use super::components;
 use super::estimator::{Estimator, Random};
 use super::screening::Screen;
 use super::settings::*;
-use super::structure::{position, value_in};
 use crate::error::Result;
-use crate::filter::model::Measurement;
+use crate::filter::model::{Measurement, position, value_in};
 
 /// What the caller knows about where to start.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use super::likelihood::Outline;
 use super::terms::Terms;
 use crate::filter::Family;
-use crate::filter::model::{Model, Value};
+use crate::filter::model::{Model, Value, position};
 
 pub struct Structure {
     pub model: Model,
@@ -15,17 +15,6 @@ pub struct Structure {
     pub is_sd: Vec<bool>,
     /// For each parameter, whether it belongs to a measurement that is not Gaussian.
     pub is_limited: Vec<bool>,
-}
-
-pub fn position(value: &Value) -> Option<usize> {
-    value.position()
-}
-
-pub fn value_in(params: &[f64], value: &Value) -> f64 {
-    match *value {
-        Value::Param(index) => params[index],
-        Value::Fixed(number) => number,
-    }
 }
 
 impl Structure {

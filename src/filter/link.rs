@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::model::{Component, Model, Period, Value};
+use super::model::{Component, Model, Period, Value, position};
 use super::schedule::Place;
 use super::sweep::{Direction, Sweep};
 use super::{Data, Family, Params, Prepared};
@@ -88,13 +88,13 @@ impl Link {
             ..*model
         };
         let mut families = whole.families[whole.updates_of(period)].to_vec();
-        let read = values_of(&mut own).filter_map(|value| value.position());
+        let read = values_of(&mut own).filter_map(|value| position(value));
         let positions = Vec::from_iter(
             read.chain(families.iter().flat_map(|own| own.cutpoints())).collect::<BTreeSet<_>>(),
         );
         let place = |at: usize| positions.partition_point(|&own| own < at);
         values_of(&mut own).for_each(|value| {
-            *value = value.position().map_or(*value, |at| Value::Param(place(at)))
+            *value = position(value).map_or(*value, |at| Value::Param(place(at)))
         });
         for family in &mut families {
             if let Family::Ordered { first_cutpoint, .. } = family {

@@ -18,9 +18,14 @@ pub enum Value {
     Fixed(f64),
 }
 
-impl Value {
-    pub(crate) fn position(self) -> Option<usize> {
-        if let Self::Param(index) = self { Some(index) } else { None }
+pub fn position(value: &Value) -> Option<usize> {
+    if let Value::Param(index) = *value { Some(index) } else { None }
+}
+
+pub fn value_in(params: &[f64], value: &Value) -> f64 {
+    match *value {
+        Value::Param(index) => params[index],
+        Value::Fixed(number) => number,
     }
 }
 
